@@ -1,0 +1,142 @@
+package files
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"k8s.io/utils/clock"
+
+	"github.com/policyhost/policyhost/host/internal/config"
+)
+
+// Value is something parsed from files and kept current. A bad or half-written
+// update leaves the last good value in force.
+type Value[T any] struct {
+	paths   []string
+	parse   func(contents [][]byte) (*T, error)
+	watcher *Watcher
+	state   atomic.Pointer[state[T]]
+}
+
+type state[T any] struct {
+	value    *T
+	contents [][]byte // what value was parsed from
+	err      error
+}
+
+func newValue[T any](parse func([][]byte) (*T, error), paths ...string) *Value[T] {
+	v := &Value[T]{paths: paths, parse: parse, watcher: NewWatcher(paths...)}
+	v.state.Store(v.load(state[T]{}))
+	return v
+}
+
+// KeyPair loads a certificate chain and its key. While only one of the two has
+// been replaced they do not match, so the previous pair stays in force.
+func KeyPair(pair config.KeyPair) *Value[tls.Certificate] {
+	return newValue(func(contents [][]byte) (*tls.Certificate, error) {
+		if _, err := parseCertificates(contents[0]); err != nil {
+			return nil, fmt.Errorf("%s: %w", pair.CertFile, err)
+		}
+		cert, err := tls.X509KeyPair(contents[0], contents[1])
+		if err != nil {
+			return nil, fmt.Errorf("%s with key %s: %w", pair.CertFile, pair.KeyFile, err)
+		}
+		return &cert, nil
+	}, pair.CertFile, pair.KeyFile)
+}
+
+// CAPool loads a bundle of CA certificates.
+func CAPool(file string) *Value[x509.CertPool] {
+	return newValue(func(contents [][]byte) (*x509.CertPool, error) {
+		certs, err := parseCertificates(contents[0])
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
+		}
+		pool := x509.NewCertPool()
+		for _, cert := range certs {
+			pool.AddCert(cert)
+		}
+		return pool, nil
+	}, file)
+}
+
+// parseCertificates is stricter than the standard library, which skips what it
+// cannot read: a bundle cut short would then quietly lose its last CAs.
+func parseCertificates(data []byte) ([]*x509.Certificate, error) {
+	var certs []*x509.Certificate
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		cert, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("certificate %d: %w", len(certs)+1, err)
+		}
+		certs = append(certs, cert)
+	}
+	begun := bytes.Count(append([]byte{'\n'}, data...), []byte("\n-----BEGIN CERTIFICATE-----"))
+	switch {
+	case begun > len(certs):
+		return nil, errors.New("a PEM certificate is cut short or damaged")
+	case len(certs) == 0:
+		return nil, errors.New("holds no PEM certificate")
+	}
+	return certs, nil
+}
+
+// Get returns the last good value, or nil if there never was one. The pointer
+// changes only when the value does.
+func (v *Value[T]) Get() *T { return v.state.Load().value }
+
+// Err says why the files' present content is not in force. For a missing file
+// it matches fs.ErrNotExist.
+func (v *Value[T]) Err() error { return v.state.Load().err }
+
+// Run keeps the value current until ctx ends. Only one Run may be active at a time.
+func (v *Value[T]) Run(ctx context.Context, clk clock.Clock, logger *slog.Logger) {
+	if logger == nil {
+		logger = slog.New(slog.DiscardHandler)
+	}
+	logger = logger.With("files", strings.Join(v.paths, ", "))
+	v.watcher.Run(ctx, clk, func() {
+		previous := v.state.Load()
+		next := v.load(*previous)
+		v.state.Store(next)
+		switch {
+		case next.err != nil && next.value != nil:
+			logger.Warn("changed files are unusable; their last good content stays in force", "error", next.err)
+		case next.err != nil:
+			logger.Warn("files are not usable yet", "error", next.err)
+		case next.value != previous.value:
+			logger.Info("loaded changed files")
+		}
+	})
+}
+
+func (v *Value[T]) load(s state[T]) *state[T] {
+	contents := make([][]byte, len(v.paths))
+	for i, path := range v.paths {
+		if contents[i], s.err = os.ReadFile(path); s.err != nil {
+			return &s
+		}
+	}
+	if slices.EqualFunc(contents, s.contents, bytes.Equal) {
+		return &s
+	}
+	value, err := v.parse(contents)
+	if err != nil {
+		s.err = err
+		return &s
+	}
+	return &state[T]{value: value, contents: contents}
+}
