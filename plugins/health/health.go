@@ -1,0 +1,153 @@
+// Package health is the built-in health policy, for backends and for clusters.
+package health
+
+import (
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/policyhost/policyhost/abi"
+	"github.com/policyhost/policyhost/sdk"
+)
+
+// Settings configure the policy.
+type Settings struct {
+	// Backend applies to each API server behind the gateway.
+	Backend BackendSettings `json:"backend"`
+	// Cluster applies to the connection to a cluster as a whole.
+	Cluster ClusterSettings `json:"cluster"`
+}
+
+// BackendSettings say how an API server is probed, ejected and readmitted.
+type BackendSettings struct {
+	// Interval is the pause between probes.
+	Interval time.Duration `json:"interval"`
+	// Timeout bounds one probe.
+	Timeout time.Duration `json:"timeout"`
+	// FailureThreshold is how many timeouts in a row eject the backend.
+	FailureThreshold uint32 `json:"failureThreshold"`
+	// SuccessThreshold is how many successes in a row readmit it.
+	SuccessThreshold uint32 `json:"successThreshold"`
+}
+
+// ClusterSettings say how a cluster is probed, disconnected and reconnected.
+type ClusterSettings struct {
+	// Interval is the pause between probes.
+	Interval time.Duration `json:"interval"`
+	// Timeout bounds one probe.
+	Timeout time.Duration `json:"timeout"`
+	// FailureThreshold is how many failures in a row disconnect the cluster.
+	FailureThreshold uint32 `json:"failureThreshold"`
+	// ReconnectDelay is the pause after that, and after a failure to connect.
+	ReconnectDelay time.Duration `json:"reconnectDelay"`
+}
+
+// Defaults returns the settings that apply when none are given.
+func Defaults() Settings {
+	return Settings{
+		Backend: BackendSettings{Interval: time.Second, Timeout: time.Second, FailureThreshold: 2, SuccessThreshold: 1},
+		Cluster: ClusterSettings{Interval: 10 * time.Second, Timeout: 5 * time.Second, FailureThreshold: 5, ReconnectDelay: 30 * time.Second},
+	}
+}
+
+// Validate reports a setting that is out of range.
+func (s *Settings) Validate() error {
+	for _, setting := range []struct {
+		name  string
+		value int64
+	}{
+		{"backend.interval", int64(s.Backend.Interval)},
+		{"backend.timeout", int64(s.Backend.Timeout)},
+		{"backend.failureThreshold", int64(s.Backend.FailureThreshold)},
+		{"backend.successThreshold", int64(s.Backend.SuccessThreshold)},
+		{"cluster.interval", int64(s.Cluster.Interval)},
+		{"cluster.timeout", int64(s.Cluster.Timeout)},
+		{"cluster.failureThreshold", int64(s.Cluster.FailureThreshold)},
+		{"cluster.reconnectDelay", int64(s.Cluster.ReconnectDelay)},
+	} {
+		if setting.value <= 0 {
+			return errors.New(setting.name + ": must be more than 0")
+		}
+	}
+	return nil
+}
+
+// Decide says whether to use the target, and when to try it next.
+func Decide(s *Settings, req *abi.HealthRequest, reply *abi.HealthReply) sdk.Result {
+	if req.Target == abi.TargetCluster {
+		decideCluster(&s.Cluster, req, reply)
+	} else {
+		decideBackend(&s.Backend, req, reply)
+	}
+	return sdk.Decided
+}
+
+func decideBackend(s *BackendSettings, req *abi.HealthRequest, reply *abi.HealthReply) {
+	reply.Delay, reply.Timeout = s.Interval, s.Timeout
+	past := readHistory(req.State)
+	switch req.Outcome {
+	case abi.OutcomeSuccess:
+		// The threshold is for coming back: a gateway that has just started
+		// should not hold back a server that never failed.
+		needed := uint64(s.SuccessThreshold) + past.penalty()
+		reply.Keep = req.Healthy || !past.failed || uint64(req.Successes) >= needed
+		if !reply.Keep {
+			reply.Reason = "recovering: " + count(req.Successes) + " of " + count(needed) + " probes passed"
+			if past.flaps > 0 {
+				reply.Reason = "flapping, " + reply.Reason
+			}
+		}
+	case abi.OutcomeUnauthorized:
+		// The server answers, and callers bring credentials of their own.
+		reply.Keep, reply.Reason = true, describe(req.Outcome)
+	case abi.OutcomeTimeout:
+		// A slow answer may be load. Ask again at once, since requests are
+		// waiting on this backend while we find out.
+		reply.Keep = req.Healthy && req.Failures < s.FailureThreshold
+		reply.Reason = describe(req.Outcome)
+		if reply.Keep {
+			reply.Delay = 0
+		}
+	default:
+		reply.Reason = describe(req.Outcome)
+	}
+	past.record(req.Now, req.Healthy, reply.Keep)
+	reply.State = past.append(reply.State[:0])
+}
+
+func decideCluster(s *ClusterSettings, req *abi.HealthRequest, reply *abi.HealthReply) {
+	reply.Timeout, reply.Reason = s.Timeout, describe(req.Outcome)
+	switch {
+	case req.Outcome == abi.OutcomeSuccess:
+		reply.Keep, reply.Delay = true, s.Interval
+	case !req.Healthy:
+		// A failure to connect, even a 401: retrying that at once would spin.
+		reply.Delay = s.ReconnectDelay
+	case req.Outcome == abi.OutcomeUnauthorized:
+		// The credentials were probably rotated. Reconnecting rereads them.
+		reply.Delay = 0
+	case req.Failures >= s.FailureThreshold:
+		reply.Delay = s.ReconnectDelay
+		reply.Reason = count(req.Failures) + " probes failed in a row: " + reply.Reason
+	default:
+		reply.Keep, reply.Delay = true, s.Interval
+	}
+}
+
+func describe(outcome abi.Outcome) string {
+	switch outcome {
+	case abi.OutcomeSuccess:
+		return ""
+	case abi.OutcomeNotReady:
+		return "not ready"
+	case abi.OutcomeUnauthorized:
+		return "the gateway's credentials were refused"
+	case abi.OutcomeTimeout:
+		return "timed out"
+	case abi.OutcomeConnectError:
+		return "cannot connect"
+	}
+	return "the probe failed"
+}
+
+func count[T uint32 | uint64](n T) string { return strconv.FormatUint(uint64(n), 10) }

@@ -1,0 +1,120 @@
+// Package sdk turns a typed Go function into a policyhost plugin.
+//
+//	type Settings struct {
+//		Hostname string `json:"hostname"`
+//	}
+//
+//	func decide(s *Settings, req *abi.RouteRequest, reply *abi.RouteReply) sdk.Result {
+//		for i, backend := range req.Candidates {
+//			if backend.Hostname == s.Hostname {
+//				reply.Candidates = append(reply.Candidates, uint32(i))
+//				return sdk.Decided
+//			}
+//		}
+//		return sdk.Abstain
+//	}
+//
+//	func main() { sdk.Serve("pin", "0.1.0", sdk.Route(Settings{}, decide)) }
+//
+// Build it with
+//
+//	GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared
+//
+// and test it by calling the function from an ordinary Go test.
+//
+// The function starts with an empty reply. It must keep nothing between calls:
+// the host runs many instances and replaces them at will, and the next request
+// overwrites this one, strings included.
+//
+// # Settings
+//
+// Settings are a struct. The operator's values are laid over the defaults, by
+// each field's json tag or else its name with a lower-case first letter. Fields
+// may be strings, booleans, numbers, time.Duration (written "5m"), and slices,
+// string-keyed maps, pointers and structs of these. An unknown key is an error.
+// If *Settings has a method Validate() error, it has the last word, and may
+// prepare unexported fields.
+package sdk
+
+import (
+	"github.com/policyhost/policyhost/abi"
+	"github.com/policyhost/policyhost/sdk/internal/settings"
+)
+
+// Result says whether a function has filled in its reply.
+type Result bool
+
+const (
+	// Decided sends the reply to the host.
+	Decided Result = true
+	// Abstain leaves the decision to the built-in policy with its default settings.
+	Abstain Result = false
+)
+
+// A Policy is the function and default settings for one hook.
+type Policy struct {
+	hook      abi.Hook
+	configure func(json []byte) error
+	// decide appends the reply to out, or nothing to abstain.
+	decide func(in, out []byte) ([]byte, error)
+}
+
+// Lease makes a policy that decides which identity leases stand for live members.
+func Lease[S any](defaults S, decide func(*S, *abi.LeaseRequest, *abi.LeaseReply) Result) Policy {
+	return newPolicy(abi.HookLease, defaults, decide)
+}
+
+// Discovery makes a policy that decides which descriptions of a group-version are united.
+func Discovery[S any](defaults S, decide func(*S, *abi.DiscoveryRequest, *abi.DiscoveryReply) Result) Policy {
+	return newPolicy(abi.HookDiscovery, defaults, decide)
+}
+
+// Health makes a policy that decides when a backend is ejected or a cluster disconnected.
+func Health[S any](defaults S, decide func(*S, *abi.HealthRequest, *abi.HealthReply) Result) Policy {
+	return newPolicy(abi.HookHealth, defaults, decide)
+}
+
+// Token makes a policy that decides when a service-account token is refreshed.
+func Token[S any](defaults S, decide func(*S, *abi.TokenRequest, *abi.TokenReply) Result) Policy {
+	return newPolicy(abi.HookToken, defaults, decide)
+}
+
+// Route makes a policy that decides which backends may take a request.
+func Route[S any](defaults S, decide func(*S, *abi.RouteRequest, *abi.RouteReply) Result) Policy {
+	return newPolicy(abi.HookRoute, defaults, decide)
+}
+
+type message[T any] interface {
+	*T
+	abi.Message
+}
+
+func newPolicy[S, Q, R any, PQ message[Q], PR message[R]](hook abi.Hook, s S, decide func(*S, PQ, PR) Result) Policy {
+	// One request and one reply serve every call, so that none allocates.
+	req, reply := PQ(new(Q)), PR(new(R))
+	return Policy{
+		hook:      hook,
+		configure: func(json []byte) error { return settings.Decode(json, &s) },
+		decide: func(in, out []byte) ([]byte, error) {
+			if err := req.Decode(in); err != nil {
+				return nil, err
+			}
+			_ = reply.Decode(nil) // empties it, keeping its capacity
+			if decide(&s, req, reply) == Abstain {
+				return out, nil
+			}
+			return reply.Append(out), nil
+		},
+	}
+}
+
+// Serve makes the program a plugin with these policies, at most one for each
+// hook. Call it from main, which the SDK runs when the host starts an instance.
+// It returns at once.
+func Serve(name, version string, policies ...Policy) {
+	serve(&plugin{name: name, version: version, policies: policies})
+}
+
+// Log writes a line to the host's log, which limits how many it takes. Outside
+// wasm it writes to standard error.
+func Log(level abi.LogLevel, message string) { log(level, message) }
