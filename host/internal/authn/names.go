@@ -1,0 +1,144 @@
+package authn
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/policyhost/policyhost/host/internal/kube"
+)
+
+const (
+	configMapName = "extension-apiserver-authentication"
+
+	standardPrefix = "X-Remote-"
+	forwardedFor   = "X-Forwarded-For"
+	realIP         = "X-Real-Ip"
+	hopMarker      = "X-Kubernetes-Apiserver-Rerouted"
+)
+
+// headerNames are the headers from which servers take a front proxy's word.
+type headerNames struct {
+	// The ones to write. A server adds up the groups of all its names, so of
+	// several only the first is used.
+	user, uid, group, credentialID string
+	// All that servers trust, besides X-Remote-*.
+	exact, prefixes []string
+	// confirmed says that the names come from the servers.
+	confirmed bool
+}
+
+func standardNames() *headerNames {
+	return &headerNames{
+		user:         "X-Remote-User",
+		uid:          "X-Remote-Uid",
+		group:        "X-Remote-Group",
+		credentialID: http.CanonicalHeaderKey("X-Remote-Extra-" + credentialIDKey),
+	}
+}
+
+// trusts reports whether a server might take an identity from the header name.
+func (n *headerNames) trusts(name string) bool {
+	return hasPrefixFold(name, standardPrefix) ||
+		slices.ContainsFunc(n.exact, func(exact string) bool { return strings.EqualFold(name, exact) }) ||
+		slices.ContainsFunc(n.prefixes, func(prefix string) bool { return hasPrefixFold(name, prefix) })
+}
+
+// reserves reports whether callers may not send the header name.
+func (n *headerNames) reserves(name string) bool {
+	return n.trusts(name) ||
+		strings.EqualFold(name, forwardedFor) || strings.EqualFold(name, realIP) || strings.EqualFold(name, hopMarker)
+}
+
+// parseNames reads the lists that servers publish, each a JSON array of names.
+func parseNames(data map[string]string) (*headerNames, error) {
+	n := standardNames()
+	for _, list := range []struct {
+		key, suffix string
+		first       *string
+		all         *[]string
+	}{
+		{"requestheader-username-headers", "", &n.user, &n.exact},
+		{"requestheader-uid-headers", "", &n.uid, &n.exact},
+		{"requestheader-group-headers", "", &n.group, &n.exact},
+		{"requestheader-extra-headers-prefix", credentialIDKey, &n.credentialID, &n.prefixes},
+	} {
+		if data[list.key] == "" {
+			continue
+		}
+		var names []string
+		if err := json.Unmarshal([]byte(data[list.key]), &names); err != nil {
+			return nil, fmt.Errorf("%s: %w", list.key, err)
+		}
+		for i, name := range names {
+			if name = strings.TrimSpace(name); !httpguts.ValidHeaderFieldName(name) {
+				return nil, fmt.Errorf("%s: %q is not a header name", list.key, name)
+			}
+			if i == 0 {
+				*list.first = http.CanonicalHeaderKey(name + list.suffix)
+			}
+			if !hasPrefixFold(name, standardPrefix) {
+				*list.all = append(*list.all, name)
+			}
+			n.confirmed = true
+		}
+	}
+	return n, nil
+}
+
+// configMap leaves out the fields that are not needed.
+type configMap struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Data              map[string]string `json:"data"`
+}
+
+func (c *configMap) DeepCopyObject() runtime.Object {
+	return &configMap{c.TypeMeta, *c.DeepCopy(), maps.Clone(c.Data)}
+}
+
+// Watch follows the header names that the cluster's servers publish, until ctx
+// ends. While the list is missing or unreadable, the last names stay in force.
+func (a *Authenticator) Watch(ctx context.Context, client *kube.Client) {
+	logger := a.options.Logger.With("configMap", metav1.NamespaceSystem+"/"+configMapName)
+	warned := false
+	kube.Inform(ctx, client, kube.Informer[configMap]{
+		Resource:      schema.GroupVersionResource{Version: "v1", Resource: "configmaps"},
+		Namespace:     metav1.NamespaceSystem,
+		FieldSelector: "metadata.name=" + configMapName,
+		Trim: func(c *configMap) {
+			maps.DeleteFunc(c.Data, func(key, _ string) bool { return strings.HasSuffix(key, "-ca-file") })
+		},
+		Changed: func(_, after *configMap) {
+			if after == nil || after.Name != configMapName {
+				return
+			}
+			names, err := parseNames(after.Data)
+			if err != nil {
+				logger.Warn("cannot read the servers' front-proxy header names", "error", err)
+				return
+			}
+			if names.confirmed && !reflect.DeepEqual(a.names.Swap(names), names) {
+				logger.Debug("read the servers' front-proxy header names", "user", names.user, "group", names.group)
+			}
+		},
+		Result: func(err error) {
+			if apierrors.IsForbidden(err) && !warned && a.options.ClientCA() != nil && !a.options.Impersonate {
+				warned = true
+				logger.Warn("may not read the servers' front-proxy header names; until allowed, X-Remote-* is assumed " +
+					"and callers with a client certificate can send only well-known headers")
+			}
+		},
+	})
+}
