@@ -1,0 +1,53 @@
+package listener
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// admit applies the limits whose refusal can be put in words.
+func (s *Server) admit(w http.ResponseWriter, r *http.Request) {
+	c := r.Context().Value(connKey{}).(*conn)
+	c.used.Store(true)
+	limits := &s.options.Limits
+	if c.surplus {
+		w.Header().Set("Connection", "close")
+		w.Header().Set("Retry-After", "1")
+		refuse(w, http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests,
+			fmt.Sprintf("the gateway has reached its limit of %d connections (limits.%s)", limits.MaxConnections, limitConnections))
+		return
+	}
+	if size := headerBytes(r); size > limits.MaxHeaderBytes {
+		s.options.Refused(limitHeaderBytes)
+		refuse(w, http.StatusRequestHeaderFieldsTooLarge, metav1.StatusReasonRequestEntityTooLarge,
+			fmt.Sprintf("the request's URL and headers take %d bytes, and the gateway allows %d (limits.%s)", size, limits.MaxHeaderBytes, limitHeaderBytes))
+		return
+	}
+	if r.ProtoMajor == 2 && s.draining.Load() {
+		// A connection still in its handshake when Shutdown began missed the GOAWAY.
+		w.Header().Set("Connection", "close")
+	}
+	s.options.Handler.ServeHTTP(w, r)
+}
+
+func headerBytes(r *http.Request) int {
+	size := len(r.RequestURI) + len(r.Host)
+	for name, values := range r.Header {
+		for _, value := range values {
+			size += len(name) + len(value) + len(": \r\n")
+		}
+	}
+	return size
+}
+
+func refuse(w http.ResponseWriter, code int32, reason metav1.StatusReason, message string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(int(code))
+	_ = json.NewEncoder(w).Encode(metav1.Status{
+		TypeMeta: metav1.TypeMeta{Kind: "Status", APIVersion: "v1"},
+		Status:   metav1.StatusFailure, Code: code, Reason: reason, Message: message,
+	})
+}
