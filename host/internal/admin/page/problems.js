@@ -1,0 +1,48 @@
+// Reads the snapshot for what is wrong. "policyhost status" uses the same words.
+
+import { backendName, plural } from "./parts.js";
+
+export function backendState(b) {
+  if (b.retired) return { word: "Retired", tone: "idle" };
+  if (!b.healthy) return { word: "Unhealthy", tone: "bad" };
+  if (!b.member) return { word: "Excluded", tone: "warn" };
+  return { word: "Ready", tone: "good" };
+}
+
+// backendReason adds the lease hook's verdict when that keeps the backend out.
+export function backendReason(b) {
+  const verdict = b.lease && !b.lease.valid ? b.lease.reason : "";
+  if (!verdict || b.reason.includes(verdict)) return b.reason;
+  return [b.reason, `lease: ${verdict}`].filter(Boolean).join("; ");
+}
+
+export function clusterProblems(c) {
+  const problems = (c.problems ?? []).map((text) => ({ tone: "bad", subject: "", text }));
+  if (!c.connection.connected && c.connection.reason && !c.problems?.includes(c.connection.reason)) {
+    problems.push({ tone: "warn", subject: "Not connected", text: c.connection.reason });
+  }
+  for (const b of c.backends ?? []) {
+    const { word, tone } = backendState(b);
+    if (tone !== "good") problems.push({ tone, subject: `${backendName(b)} is ${word.toLowerCase()}`, text: backendReason(b) });
+  }
+  if (!c.ready && problems.length === 0) problems.push({ tone: "bad", subject: "Not ready", text: "no backend can take requests yet" });
+  return [...problems, ...policyProblems(c.policies)].map((p) => ({ ...p, cluster: c.name }));
+}
+
+export function hostProblems(host) {
+  return [
+    !host.ready && { tone: "bad", subject: "The gateway is not ready", text: host.reason ?? "" },
+    host.config.error && { tone: "bad", subject: "Configuration", text: host.config.error },
+    ...policyProblems(host.policies),
+    ...(host.tokens ?? []).map((t) => t.error && { tone: "bad", subject: `Token for ${t.namespace}/${t.name}`, text: t.error }),
+    host.decisionLog?.error && { tone: "warn", subject: "Decision log", text: host.decisionLog.error },
+  ].filter(Boolean);
+}
+
+function policyProblems(policies) {
+  return Object.entries(policies ?? {}).filter(([, p]) => p.resting || p.errors > 0).map(([hook, p]) => ({
+    tone: p.resting ? "bad" : "warn",
+    subject: p.resting ? `The ${hook} plugin is resting` : `The ${hook} plugin failed ${plural(p.errors, "time")}`,
+    text: p.lastError ?? "",
+  }));
+}
