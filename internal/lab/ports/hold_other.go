@@ -1,0 +1,18 @@
+//go:build !linux
+
+package ports
+
+import (
+	"net"
+	"net/netip"
+)
+
+// hold cannot keep the port: here a bound socket would shut the server out too.
+func hold(ip netip.Addr) (port uint16, release func(), err error) {
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, 0)))
+	if err != nil {
+		return 0, nil, err
+	}
+	defer listener.Close()
+	return listener.Addr().(*net.TCPAddr).AddrPort().Port(), func() {}, nil
+}
