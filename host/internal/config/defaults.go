@@ -1,0 +1,109 @@
+package config
+
+import (
+	"os"
+	"strings"
+	"time"
+)
+
+// APIVersion is the one version of the configuration's format.
+const APIVersion = "policyhost/v1"
+
+// Default gives each field that is zero its default, and spells names and
+// digests in lower case. A cluster's own policies stay nil, and so inherit.
+func (c *Config) Default() {
+	fill(&c.APIVersion, APIVersion)
+	fill(&c.Listen, "127.0.0.1:6445")
+	fill(&c.Admin.Listen, "127.0.0.1:6446")
+	fill(&c.Log.Level, "info")
+	fill(&c.Log.Format, "auto")
+	lower(&c.Log.Level)
+	lower(&c.Log.Format)
+	if c.Replica == "" {
+		c.Replica, _ = os.Hostname() // without one, plugins are given no ID
+	}
+
+	fill(&c.Limits.MaxHeaderBytes, 1<<20)
+	fill(&c.Limits.HeaderTimeout, 10*time.Second)
+	fill(&c.Limits.MaxConnections, 20_000)
+	fill(&c.Limits.MaxStreamsPerConnection, 1000)
+	fill(&c.Limits.MaxRequests, 100_000)
+	fill(&c.Limits.MaxReplayBytes, 256<<20)
+	fill(&c.Limits.MaxDiscoveryBytes, 64<<20)
+	fill(&c.Shutdown.WatchSpread, 5*time.Second)
+	fill(&c.Shutdown.Timeout, 30*time.Second)
+	fill(&c.DecisionLog.MaxBytes, 64<<20)
+	fill(&c.DecisionLog.MaxFiles, 3)
+	fill(&c.DecisionLog.RouteSampleEvery, 100)
+
+	c.Policies.complete()
+	for i := range c.Clusters {
+		c.Clusters[i].fillDefaults()
+	}
+	for i := range c.Registries {
+		lower(&c.Registries[i].Host)
+	}
+
+	var only string
+	if len(c.Clusters) == 1 {
+		only = c.Clusters[0].Name
+	}
+	for i := range c.Tokens {
+		fill(&c.Tokens[i].Cluster, only)
+		fill(&c.Tokens[i].Lifetime, time.Hour)
+	}
+	if c.Fleet != nil {
+		fill(&c.Fleet.Secrets.Cluster, only)
+		canonicalName(&c.Fleet.Domain)
+	}
+	if source := c.ConfigSource; source != nil {
+		fill(&source.ConfigMap.Cluster, only)
+		fill(&source.ConfigMap.Key, "config.yaml")
+		fill(&source.Trial, 10*time.Minute)
+	}
+}
+
+func (c *Cluster) fillDefaults() {
+	for i := range c.ServerNames {
+		canonicalName(&c.ServerNames[i])
+	}
+	if c.Secret != nil {
+		fill(&c.Secret.Key, "value")
+	}
+	for _, policy := range c.Policies.All() {
+		policy.fillDefaults()
+	}
+}
+
+// complete gives every hook a policy, and every policy its defaults.
+func (p *Policies) complete() {
+	for _, slot := range p.slots() {
+		fill(slot.policy, &Policy{})
+		(*slot.policy).fillDefaults()
+	}
+}
+
+func (p *Policy) fillDefaults() {
+	fill(&p.OnError, "default")
+	fill(&p.Timeout, 50*time.Millisecond)
+	fill(&p.MaxMemoryBytes, 64<<20)
+	canonicalDigest(&p.SHA256)
+	if p.Shadow != nil {
+		canonicalDigest(&p.Shadow.SHA256)
+	}
+}
+
+func fill[T comparable](field *T, value T) {
+	var zero T
+	if *field == zero {
+		*field = value
+	}
+}
+
+func lower(s *string) { *s = strings.ToLower(*s) }
+
+// canonicalName spells a DNS name as a TLS client sends it.
+func canonicalName(s *string) { *s = strings.TrimSuffix(strings.ToLower(*s), ".") }
+
+// canonicalDigest accepts a digest as sha256sum, PowerShell and registries print it.
+func canonicalDigest(s *string) { *s = strings.TrimPrefix(strings.ToLower(*s), "sha256:") }

@@ -1,0 +1,197 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/go-viper/mapstructure/v2"
+	"github.com/knadh/koanf/v2"
+)
+
+const envPrefix = "POLICYHOST_"
+
+// Overrides are laid over a file: first the variables, then the flags. They can
+// set any key outside a list or a plugin's settings. A list of strings is
+// written with commas, and a relative path starts at the working directory.
+type Overrides struct {
+	// Environ is as os.Environ returns it. POLICYHOST_LOG_LEVEL sets log.level.
+	// Variables that name no key are ignored, because Kubernetes gives every Pod
+	// POLICYHOST_PORT and the like once a Service has that name.
+	Environ []string
+	// Flags maps dotted keys, such as log.level, to values.
+	Flags map[string]string
+}
+
+// Load reads a file and returns a valid Config, with defaults filled in and
+// paths made absolute. Its error lists every mistake with its file and line.
+func Load(file string, overrides Overrides) (*Config, error) {
+	data, err := readFile(file)
+	if err != nil {
+		return nil, fmt.Errorf("reading the config: %w", err)
+	}
+	return load(file, data, overrides)
+}
+
+// readFile reads no more than it takes to see that a file is too large.
+func readFile(file string) ([]byte, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, maxDocumentBytes+1))
+}
+
+func load(file string, data []byte, overrides Overrides) (*Config, error) {
+	r := newReader(file)
+	layers, err := r.read(data, reflect.TypeFor[Config]())
+	if err != nil {
+		return nil, err
+	}
+	if err := r.override(layers, overrides); err != nil {
+		return nil, err
+	}
+	c := new(Config)
+	if err := r.decode(layers, c, c.Default); err != nil {
+		return nil, err
+	}
+	for key, path := range c.paths() {
+		dir := filepath.Dir(file)
+		if r.locate(key).line == 0 {
+			dir = "."
+		}
+		if *path, err = absolute(dir, *path); err != nil {
+			r.report(problems{{key: key, message: err.Error()}})
+		}
+	}
+	r.report(c.validate())
+	if err := r.problems.err(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// read makes a document the lowest layer. It fails only if nothing more could
+// be said about the document; other mistakes collect in r.problems.
+func (r *reader) read(data []byte, t reflect.Type) (*koanf.Koanf, error) {
+	root, err := parse(r.source, data)
+	if err != nil {
+		return nil, err
+	}
+	layers := koanf.New(".")
+	if root == nil {
+		return layers, nil
+	}
+	r.places[""] = place{r.source, root.Line}
+	section, _ := r.value(root, "", t).(map[string]any)
+	if root.Kind != shapeOf(t) {
+		return nil, r.problems
+	}
+	return layers, layers.Load(layer(section), nil)
+}
+
+// layer is a koanf.Provider of values that are parsed already.
+type layer map[string]any
+
+func (l layer) Read() (map[string]any, error) { return l, nil }
+func (l layer) ReadBytes() ([]byte, error)    { return nil, errors.ErrUnsupported }
+
+func (r *reader) override(layers *koanf.Koanf, o Overrides) error {
+	types, variables := map[string]reflect.Type{}, map[string]string{}
+	leaves(reflect.TypeFor[Config](), "", func(key string, t reflect.Type) {
+		if t.Kind() != reflect.Map && (t.Kind() != reflect.Slice || t.Elem().Kind() == reflect.String) {
+			types[key], variables[squash(key)] = t, key
+		}
+	})
+	var errs []error
+	set := func(source, key, text string) {
+		r.places[key] = place{source: source}
+		if v, err := overrideValue(text, key, types[key]); err != nil {
+			r.problems = append(r.problems, problem{r.places[key], key, err.Error()})
+		} else {
+			r.numbers[key] = reflect.ValueOf(v).CanInt()
+			errs = append(errs, layers.Set(key, v))
+		}
+	}
+	for _, variable := range o.Environ {
+		name, text, _ := strings.Cut(variable, "=")
+		rest, ours := strings.CutPrefix(name, envPrefix)
+		if key, known := variables[squash(rest)]; ours && known && text != "" {
+			set("$"+name, key, text)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(o.Flags)) {
+		if types[key] == nil {
+			r.problems = append(r.problems, problem{place{source: "command line"}, "", fmt.Sprintf(
+				"%q cannot be set here; the nearest key that can is %q", key, nearest(key, slices.Sorted(maps.Keys(types))))})
+			continue
+		}
+		set("command line", key, o.Flags[key])
+	}
+	return errors.Join(errs...)
+}
+
+// squash lets both STATE_DIR and STATEDIR stand for stateDir.
+func squash(name string) string {
+	return strings.ToLower(strings.NewReplacer("_", "", ".", "").Replace(name))
+}
+
+func overrideValue(text, key string, t reflect.Type) (any, error) {
+	if t.Kind() == reflect.Slice {
+		return strings.Fields(strings.ReplaceAll(text, ",", " ")), nil
+	}
+	return scalar(text, key, t)
+}
+
+// decode fills the struct that out points to, and then its defaults.
+func (r *reader) decode(layers *koanf.Koanf, out any, fillDefaults func()) error {
+	conf := koanf.UnmarshalConf{Tag: "json", DecoderConfig: &mapstructure.DecoderConfig{}}
+	if err := layers.UnmarshalWithConf("", out, conf); err != nil {
+		return fmt.Errorf("%s: %w", r.source, err)
+	}
+	// In Go, zero asks for the default. Whoever writes 0 in a file means none or
+	// no limit, and must not be given the default in silence.
+	zeros := map[string]bool{}
+	values(reflect.ValueOf(out), "", func(key string, v reflect.Value) {
+		zeros[key] = r.numbers[key] && v.IsZero()
+	})
+	fillDefaults()
+	var found problems
+	values(reflect.ValueOf(out), "", func(key string, v reflect.Value) {
+		if zeros[key] && !v.IsZero() {
+			found.add(key, "must be above zero; leave it out for the default of %s", formatScalar(v))
+		}
+	})
+	r.report(found)
+	return nil
+}
+
+// absolute resolves a path that was written in the folder dir.
+func absolute(dir, path string) (string, error) {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		home, err := os.UserHomeDir()
+		return filepath.Join(home, rest), err
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	return filepath.Abs(path)
+}
+
+// Where returns "file:line" for a key such as policies.route.settings, or for
+// the nearest section around it. It lets a mistake that only shows when a file
+// or plugin is loaded be reported as Load reports its own.
+func Where(file, key string) string {
+	r := newReader(file)
+	if data, err := readFile(file); err == nil {
+		_, _ = r.read(data, reflect.TypeFor[Config]()) // what cannot be read has no line
+	}
+	return r.locate(key).String()
+}

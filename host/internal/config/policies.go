@@ -1,0 +1,121 @@
+package config
+
+import (
+	"io/fs"
+	"iter"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"oras.land/oras-go/v2/registry"
+)
+
+// The places that a module can come from, besides a file.
+const (
+	SchemeOCI       = "oci"
+	SchemeConfigMap = "configmap"
+	SchemeEmbed     = "embed"
+)
+
+var hexDigest = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// SplitModule splits a module into its scheme, which is empty for a path, and
+// the rest.
+func SplitModule(module string) (scheme, rest string) {
+	if scheme, rest, ok := strings.Cut(module, "://"); ok && scheme != "" {
+		return scheme, rest
+	}
+	return "", module
+}
+
+type slot struct {
+	hook   string
+	policy **Policy
+}
+
+func (p *Policies) slots() []slot {
+	return []slot{{"lease", &p.Lease}, {"discovery", &p.Discovery}, {"health", &p.Health}, {"token", &p.Token}, {"route", &p.Route}}
+}
+
+// All yields the policies that are set, by hook.
+func (p Policies) All() iter.Seq2[string, *Policy] {
+	return func(yield func(string, *Policy) bool) {
+		for _, slot := range p.slots() {
+			if *slot.policy != nil && !yield(slot.hook, *slot.policy) {
+				return
+			}
+		}
+	}
+}
+
+// Over returns p, with the policy of base for each hook that p leaves out.
+func (p Policies) Over(base Policies) Policies {
+	inherited := base.slots()
+	for i, slot := range p.slots() {
+		fill(slot.policy, *inherited[i].policy)
+	}
+	return p
+}
+
+// plugin is a policy's module or its shadow's.
+type plugin struct {
+	key    string
+	module *string
+	sha256 string
+}
+
+func (p Policies) plugins(key string) []plugin {
+	var plugins []plugin
+	for hook, policy := range p.All() {
+		plugins = append(plugins, plugin{child(key, hook), &policy.Module, policy.SHA256})
+		if shadow := policy.Shadow; shadow != nil {
+			plugins = append(plugins, plugin{child(key, hook+".shadow"), &shadow.Module, shadow.SHA256})
+		}
+	}
+	return plugins
+}
+
+// policies checks what holds wherever policies are written.
+func (ps *problems) policies(key string, p Policies) {
+	for hook, policy := range p.All() {
+		key := child(key, hook)
+		if policy.OnError == "reject" && hook != "route" {
+			ps.add(key+".onError", `only the route hook can "reject"; the %s hook has no request to refuse`, hook)
+		} else {
+			ps.oneOf(key+".onError", policy.OnError, "default", "reject")
+		}
+		if size := int64(policy.MaxMemoryBytes); size >= 0 && size < 64<<10 || size > 4<<30 {
+			ps.add(key+".maxMemoryBytes", "must be between 64Ki and 4Gi, the least and the most that a wasm memory can hold")
+		}
+	}
+	for _, plugin := range p.plugins(key) {
+		ps.module(plugin.key+".module", *plugin.module)
+		switch {
+		case plugin.sha256 == "":
+		case !hexDigest.MatchString(plugin.sha256):
+			ps.add(plugin.key+".sha256", "%.80q is not a SHA-256 digest of 64 hexadecimal digits", plugin.sha256)
+		case *plugin.module == "":
+			ps.add(plugin.key+".sha256", "is set, but module is not")
+		}
+	}
+}
+
+func (ps *problems) module(key, module string) {
+	switch scheme, rest := SplitModule(module); scheme {
+	case "":
+	case SchemeOCI:
+		if ref, err := registry.ParseReference(rest); err != nil {
+			ps.add(key, "%.200q is not oci://REGISTRY/REPOSITORY:TAG or @DIGEST: %.200v", module, err)
+		} else if ref.Reference == "" {
+			ps.add(key, "%.200q names neither a tag nor a digest", module)
+		}
+	case SchemeConfigMap:
+		ps.name(key, rest, validation.IsConfigMapKey)
+	case SchemeEmbed:
+		if !fs.ValidPath(rest) {
+			ps.add(key, "%.200q is not the name of an embedded file", rest)
+		}
+	default:
+		ps.add(key, "%.200q is not a path, oci://REFERENCE, configmap://KEY or embed://NAME", module)
+	}
+}
