@@ -129,6 +129,8 @@ func (v *Value[T]) load(s state[T]) *state[T] {
 		if contents[i], s.err = os.ReadFile(path); s.err != nil {
 			return &s
 		}
+		// PEM would skip a first block that an editor has put a byte order mark before.
+		contents[i] = bytes.TrimPrefix(contents[i], []byte("\ufeff"))
 	}
 	if slices.EqualFunc(contents, s.contents, bytes.Equal) {
 		return &s

@@ -132,6 +132,11 @@ func (s *Server) configureHTTP2() error {
 	if err := http2.ConfigureServer(s.http, h2); err != nil {
 		return err
 	}
+	if s.http.TLSNextProto[http2.NextProtoTLS] == nil {
+		// From Go 1.27 x/net may hand HTTP/2 to net/http without this hook. Slow
+		// headers are then ended by the ping, whose answer cannot get past them.
+		return nil
+	}
 	s.http.TLSNextProto[http2.NextProtoTLS] = func(base *http.Server, c *tls.Conn, handler http.Handler) {
 		// This is how net/http hands over the result of ConnContext.
 		ctx := handler.(interface{ BaseContext() context.Context }).BaseContext()
