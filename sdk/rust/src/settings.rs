@@ -1,0 +1,174 @@
+//! Typed settings from the operator's JSON, with errors that name the key.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::json::{self, Json};
+
+/// A plugin's settings, or a section of them. `()` is a plugin without any.
+pub trait Settings: Sized {
+    /// Reads and checks every setting. A key that it does not ask for is an error.
+    fn read(fields: &mut Fields) -> Result<Self, String>;
+}
+
+impl Settings for () {
+    fn read(_: &mut Fields) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// The keys that the operator gave.
+pub struct Fields<'a> {
+    members: &'a [(String, Json)],
+    path: &'a str,
+    known: Vec<&'static str>,
+}
+
+impl Fields<'_> {
+    /// Returns one setting, or `default` if it is absent or null.
+    pub fn get<T: Setting>(&mut self, key: &'static str, default: T) -> Result<T, String> {
+        self.known.push(key);
+        match self.members.iter().find(|(name, _)| name == key) {
+            None | Some((_, Json::Null)) => Ok(default),
+            Some((_, value)) => T::convert(value, &join(self.path, key)),
+        }
+    }
+}
+
+/// What a setting can be: a `String`, `bool`, number, `Duration` (written
+/// `"5m"`) or [`Settings`], or a `Vec`, `Option` or `BTreeMap<String, _>` of these.
+pub trait Setting: Sized {
+    #[doc(hidden)]
+    fn convert(value: &Json, path: &str) -> Result<Self, String>;
+}
+
+pub fn decode<S: Settings>(source: &[u8]) -> Result<S, String> {
+    let source = std::str::from_utf8(source).ok().map(|text| if text.is_empty() { "{}" } else { text });
+    match source.and_then(json::parse).ok_or("invalid JSON, or nested too deeply")? {
+        Json::Null => S::convert(&Json::Object(Vec::new()), ""),
+        root => S::convert(&root, ""),
+    }
+}
+
+impl<S: Settings> Setting for S {
+    fn convert(value: &Json, path: &str) -> Result<S, String> {
+        let Json::Object(members) = value else { return Err(mismatch(path, "a mapping", value)) };
+        let mut fields = Fields { members, path, known: Vec::new() };
+        let settings = S::read(&mut fields)?;
+        match members.iter().find(|(key, _)| !fields.known.contains(&key.as_str())) {
+            None => Ok(settings),
+            Some((key, _)) if fields.known.is_empty() => {
+                Err(format!("{}: unknown setting; there are none", join(path, key)))
+            }
+            Some((key, _)) => Err(format!("{}: unknown setting; known: {}", join(path, key), fields.known.join(", "))),
+        }
+    }
+}
+
+impl<T: Setting> Setting for Option<T> {
+    fn convert(value: &Json, path: &str) -> Result<Self, String> {
+        T::convert(value, path).map(Some)
+    }
+}
+
+impl<T: Setting> Setting for Vec<T> {
+    fn convert(value: &Json, path: &str) -> Result<Self, String> {
+        let Json::List(items) = value else { return Err(mismatch(path, "a list", value)) };
+        items.iter().enumerate().map(|(i, item)| T::convert(item, &format!("{path}[{i}]"))).collect()
+    }
+}
+
+impl<T: Setting> Setting for BTreeMap<String, T> {
+    fn convert(value: &Json, path: &str) -> Result<Self, String> {
+        let Json::Object(members) = value else { return Err(mismatch(path, "a mapping", value)) };
+        let mut map = BTreeMap::new();
+        for (key, item) in members {
+            map.insert(key.clone(), T::convert(item, &join(path, key))?);
+        }
+        Ok(map)
+    }
+}
+
+macro_rules! scalars {
+    ($($($type:ty)|+: $want:literal, $parse:expr;)+) => {$($(
+        impl Setting for $type {
+            fn convert(value: &Json, path: &str) -> Result<Self, String> {
+                let parse: fn(&str) -> Option<$type> = $parse;
+                let Json::Scalar(text) = value else { return Err(mismatch(path, $want, value)) };
+                parse(text).ok_or_else(|| mismatch(path, $want, value))
+            }
+        }
+    )+)+};
+}
+
+scalars! {
+    String: "a string", |text| Some(text.into());
+    bool: "true or false", |text| text.parse().ok();
+    i32 | i64: "a whole number", |text| text.parse().ok();
+    u32 | u64 | usize: "a whole number, 0 or more", |text| text.parse().ok();
+    f64: "a number", |text| text.parse().ok().filter(|n: &f64| n.is_finite());
+    Duration: r#"a duration with a unit, such as "30s" or "5m""#, parse_duration;
+}
+
+/// Reads Go's syntax, such as `1h30m` or `1.5s`, as the rest of the config does.
+fn parse_duration(mut text: &str) -> Option<Duration> {
+    if text == "0" {
+        return Some(Duration::ZERO);
+    }
+    let numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let mut total: u64 = 0;
+    loop {
+        let (number, rest) = text.split_at(text.find(|c| !numeric(c))?);
+        let (unit, rest) = rest.split_at(rest.find(numeric).unwrap_or(rest.len()));
+        let unit: u128 = match unit {
+            "ns" => 1,
+            "us" | "µs" => 1_000,
+            "ms" => 1_000_000,
+            "s" => 1_000_000_000,
+            "m" => 60_000_000_000,
+            "h" => 3_600_000_000_000,
+            _ => return None,
+        };
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let digits: u128 = [whole, fraction].concat().parse().ok()?;
+        let nanos = digits.checked_mul(unit)? / 10u128.checked_pow(fraction.len() as u32)?;
+        total = total.checked_add(nanos.try_into().ok()?)?;
+        if rest.is_empty() {
+            return Some(Duration::from_nanos(total));
+        }
+        text = rest;
+    }
+}
+
+fn mismatch(path: &str, want: &str, value: &Json) -> String {
+    let got = match value {
+        Json::Null => "nothing".into(),
+        Json::Scalar(text) => format!("\"{text}\""),
+        Json::List(_) => "a list".into(),
+        Json::Object(_) => "a mapping".into(),
+    };
+    let separator = if path.is_empty() { "" } else { ": " };
+    format!("{path}{separator}want {want}, got {got}")
+}
+
+fn join(path: &str, key: &str) -> String {
+    if path.is_empty() {
+        key.into()
+    } else {
+        format!("{path}.{key}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_follow_go() {
+        assert_eq!(parse_duration("1h30m"), Some(Duration::from_secs(5400)));
+        assert_eq!(parse_duration("1.5s20µs"), Some(Duration::from_micros(1_500_020)));
+        for bad in ["", "5", "s", "1d", "-1s", "1.2.3s", "1m5", "99999999999999999999h"] {
+            assert_eq!(parse_duration(bad), None, "{bad}");
+        }
+    }
+}
