@@ -1,0 +1,64 @@
+package harness
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/policyhost/policyhost/host/internal/config"
+	"github.com/policyhost/policyhost/host/internal/kubetest"
+	"github.com/policyhost/policyhost/internal/lab"
+	"github.com/policyhost/policyhost/internal/lab/keys"
+)
+
+// Config returns the configuration of a gateway in front of all of a lab's
+// servers. It ends inside the one cluster, named lab, so append keys indented by
+// four for that cluster, and then any top-level ones.
+func Config(l *lab.Lab) string {
+	var backends []config.Backend
+	for _, s := range l.Servers {
+		backends = append(backends, config.Backend{Address: s.Address, Hostname: s.Hostname})
+	}
+	return Preamble(l.PKI) + "clusters:\n" + ClusterConfig("lab", l.PKI, l.Servers[0].Kubeconfig, backends)
+}
+
+// SimulatedConfig is Config for simulated servers. It writes their files into dir.
+func SimulatedConfig(c *kubetest.Cluster, dir string) (string, error) {
+	cluster, err := SimulatedClusterConfig("lab", c, dir)
+	return Preamble(dir) + "clusters:\n" + cluster, err
+}
+
+// SimulatedClusterConfig is ClusterConfig for simulated servers. It writes their
+// files into dir.
+func SimulatedClusterConfig(name string, c *kubetest.Cluster, dir string) (string, error) {
+	var backends []config.Backend
+	for _, s := range c.Servers() {
+		backends = append(backends, config.Backend{Address: s.Address, Hostname: s.Hostname})
+	}
+	return ClusterConfig(name, dir, filepath.Join(dir, "admin.kubeconfig"), backends), c.WriteFiles(dir)
+}
+
+// Preamble returns the keys listen, tls, stateDir and, last, admin.
+func Preamble(pki string) string {
+	return "listen: ${LISTEN}\ntls: " + keyPair(pki, "apiserver") + "\nstateDir: state\nadmin:\n  listen: ${ADMIN}\n"
+}
+
+// ClusterConfig returns one item of clusters, which carries certificates on.
+func ClusterConfig(name, pki, kubeconfig string, backends []config.Backend) string {
+	var item strings.Builder
+	fmt.Fprintf(&item, "  - name: %s\n    kubeconfig: %q\n", name, kubeconfig)
+	fmt.Fprintf(&item, "    clientCAFile: %q\n", filepath.Join(pki, "ca.crt"))
+	fmt.Fprintf(&item, "    frontProxy: %s\n", keyPair(pki, keys.FrontProxyName))
+	if len(backends) > 0 {
+		item.WriteString("    backends:\n")
+	}
+	for _, b := range backends {
+		fmt.Fprintf(&item, "      - {address: %q, hostname: %q}\n", b.Address, b.Hostname)
+	}
+	return item.String()
+}
+
+func keyPair(dir, name string) string {
+	stem := filepath.Join(dir, name)
+	return fmt.Sprintf("{certFile: %q, keyFile: %q}", stem+".crt", stem+".key")
+}
