@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"net"
 	"reflect"
 	"slices"
 	"strings"
@@ -30,6 +31,8 @@ type Server struct {
 type Origin struct {
 	Source                         abi.Source
 	GroupPriority, VersionPriority int32
+	// Deleted marks an extension whose APIService is gone.
+	Deleted bool
 }
 
 // defaultOrigin is assumed where no APIService or embedder says otherwise.
@@ -96,7 +99,10 @@ func Merge(in Input) *View {
 	}
 	servers = slices.DeleteFunc(servers, func(s Server) bool { return s.Document == nil })
 	if len(servers) > 0 {
-		v.hasRoots, v.address = true, servers[0].Address
+		v.hasRoots = true
+		if _, _, err := net.SplitHostPort(servers[0].Address); err == nil {
+			v.address = servers[0].Address
+		}
 	}
 
 	var reusable map[schema.GroupVersion]*decision
@@ -127,6 +133,7 @@ func sameDecider(a, b Decider) bool {
 
 func gather(in Input, servers []Server) map[schema.GroupVersion][]candidate {
 	candidates := in.Local.candidates()
+	anyHealthy := slices.ContainsFunc(servers, func(s Server) bool { return s.Healthy })
 	for _, s := range servers {
 		for _, g := range s.Document.groups {
 			for _, v := range g.versions {
@@ -134,6 +141,11 @@ func gather(in Input, servers []Server) map[schema.GroupVersion][]candidate {
 				origin, known := in.Origins[gv]
 				if !known {
 					origin, known = defaultOrigin(g.name), g.name == registrationGroup
+				}
+				// All servers share the cluster's CRDs and APIServices. One that only
+				// a dead server lists has been deleted since.
+				if origin.Source != abi.SourceBuiltin && anyHealthy && !s.Healthy {
+					continue
 				}
 				list := candidates[gv]
 				if list == nil {
