@@ -97,7 +97,7 @@ func Prepare(ctx context.Context, options Options) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{Group: group, PKI: options.PKI, options: options, Leases: withHostname("probe", "true").Run() == nil}
+	l := &Lab{Group: group, PKI: options.PKI, options: options, Leases: WithHostname("probe", "true").Run() == nil}
 	if err := l.prepare(ctx); err != nil {
 		l.Close()
 		return nil, err
@@ -174,7 +174,7 @@ func (l *Lab) writeCredentials() (err error) {
 }
 
 func (l *Lab) startEtcd(ctx context.Context) error {
-	program, err := etcdProgram(ctx, l.options.Progress)
+	program, err := Etcd(ctx, l.options.Progress)
 	if err != nil {
 		return err
 	}
@@ -203,9 +203,9 @@ func thrifty(cmd *exec.Cmd) *exec.Cmd {
 	return cmd
 }
 
-// withHostname runs a command in a UTS namespace. Each step replaces the one
+// WithHostname runs a command in a UTS namespace. Each step replaces the one
 // before, so signals reach the command itself.
-func withHostname(hostname string, command ...string) *exec.Cmd {
+func WithHostname(hostname string, command ...string) *exec.Cmd {
 	prefix := []string{"--map-root-user", "--uts", "sh", "-c", `hostname "$0" && exec "$@"`, hostname}
 	return exec.Command("unshare", append(prefix, command...)...)
 }

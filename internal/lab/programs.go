@@ -62,7 +62,8 @@ func Program(ctx context.Context, version, name string, progress io.Writer) (str
 	})
 }
 
-func etcdProgram(ctx context.Context, progress io.Writer) (string, error) {
+// Etcd is Program for etcd, which it builds if it must.
+func Etcd(ctx context.Context, progress io.Writer) (string, error) {
 	if path, ok := named("etcd"); ok {
 		return path, nil
 	}

@@ -134,7 +134,7 @@ func (s *Server) Launch(ctx context.Context) error {
 		return err
 	}
 	flags := override(override(s.defaultFlags(v), s.lab.options.Flags), s.Flags)
-	cmd := withHostname(s.Hostname, append([]string{program}, flags...)...)
+	cmd := WithHostname(s.Hostname, append([]string{program}, flags...)...)
 	if !s.lab.Leases {
 		cmd = exec.Command(program, append(flags, "--feature-gates=APIServerIdentity=false")...)
 	}
