@@ -16,31 +16,38 @@ type reader struct {
 	source   string
 	places   map[string]place
 	numbers  map[string]bool // the keys that were given a number or a duration
+	unread   map[string]bool // the keys whose value was refused
 	problems problems
 	// topLevelHint, if set, follows the refusal of an unknown top-level key.
 	topLevelHint string
 }
 
 func newReader(source string) *reader {
-	return &reader{source: source, places: map[string]place{"": {source: source}}, numbers: map[string]bool{}}
+	return &reader{
+		source:  source,
+		places:  map[string]place{"": {source: source}},
+		numbers: map[string]bool{},
+		unread:  map[string]bool{},
+	}
 }
 
 func (r *reader) fail(n *yaml.Node, key, format string, args ...any) {
 	r.problems = append(r.problems, problem{place{r.source, n.Line}, key, fmt.Sprintf(format, args...)})
 }
 
+// refuse fails a whole value, about which nothing more is then said.
+func (r *reader) refuse(n *yaml.Node, key, format string, args ...any) {
+	r.unread[key] = true
+	r.fail(n, key, format, args...)
+}
+
 // report adds problems that were found in the decoded values, each at the line
 // of its key or, for a key that is missing, of the nearest section around it.
 func (r *reader) report(found problems) {
-	unread := map[string]bool{}
-	for _, p := range r.problems {
-		unread[p.key] = true
-	}
 	for _, p := range found {
-		// A value that could not be read has been reported as that.
 		echo := false
 		for key := p.key; key != "" && !echo; key = parent(key) {
-			echo = unread[key]
+			echo = r.unread[key]
 		}
 		if !echo {
 			p.place = r.locate(p.key)
@@ -65,7 +72,7 @@ func (r *reader) value(n *yaml.Node, key string, t reflect.Type) any {
 		return nil
 	}
 	if want := shapeOf(t); n.Kind != want {
-		r.fail(n, key, "expected %s, found %s%s", describe(want), describe(n.Kind), shapeHint(n, t))
+		r.refuse(n, key, "expected %s, found %s%s", describe(want), describe(n.Kind), shapeHint(n, t))
 		return nil
 	}
 	switch t.Kind() {
@@ -87,7 +94,7 @@ func (r *reader) value(n *yaml.Node, key string, t reflect.Type) any {
 			r.numbers[key] = reflect.ValueOf(v).CanInt()
 			return v
 		}
-		r.fail(n, key, "%v", err)
+		r.refuse(n, key, "%v", err)
 	}
 	return nil
 }
@@ -126,10 +133,7 @@ func (r *reader) unknownKey(n *yaml.Node, section string, fields []reflect.Struc
 			message += fmt.Sprintf(" (%s belongs under %s)", n.Value, at[0])
 		}
 	}
-	if section != "" {
-		message = section + ": " + message
-	}
-	r.fail(n, "", "%s", message)
+	r.fail(n, section, "%s", message)
 }
 
 func (r *reader) list(n *yaml.Node, key string, t reflect.Type) []any {
@@ -137,7 +141,7 @@ func (r *reader) list(n *yaml.Node, key string, t reflect.Type) []any {
 	for i, item := range n.Content {
 		r.places[element(key, i)] = place{r.source, item.Line}
 		if isNull(target(item)) {
-			r.fail(item, element(key, i), "this entry is empty")
+			r.refuse(item, element(key, i), "this entry is empty")
 		}
 		list[i] = r.value(item, element(key, i), t)
 	}
@@ -165,7 +169,7 @@ func (r *reader) setting(n *yaml.Node, key string) any {
 	}
 	v, err := untyped(n)
 	if err != nil {
-		r.fail(n, key, "%v", err)
+		r.refuse(n, key, "%v", err)
 	}
 	return v
 }
@@ -225,7 +229,7 @@ func (r *reader) plainTag(n *yaml.Node, key string) bool {
 	case "!!map", "!!seq", "!!str", "!!int", "!!float", "!!bool", "!!null", "!!timestamp", "!!merge":
 		return true
 	}
-	r.fail(n, key, "the tag %.80q is not supported; if it is part of the value, put the value in quotes", n.Tag)
+	r.refuse(n, key, "the tag %.80q is not supported; if it is part of the value, put the value in quotes", n.Tag)
 	return false
 }
 
