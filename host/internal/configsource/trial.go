@@ -1,0 +1,159 @@
+package configsource
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/policyhost/policyhost/host/internal/config"
+)
+
+// Vitals are the signs by which a trial is judged.
+type Vitals struct {
+	// Calls and Errors count, by hook, since the policy in force was loaded.
+	Calls, Errors map[string]uint64
+	// Resting lists the hooks whose plugin is not being called, because it
+	// failed too often in a row.
+	Resting []string
+	// Requests counts those that the route hook was asked about, and Refused
+	// those of them that were turned away. Neither is ever reset.
+	Requests, Refused uint64
+	// CoreHidden says that the discovery hook hides the core API.
+	CoreHidden bool
+	// NoMember says that some backend answers its probes, yet the lease and
+	// health hooks leave none in use. It is false for a cluster that is down.
+	NoMember bool
+}
+
+const (
+	checkInterval = time.Second
+	// patience is how long a symptom must last to end a trial.
+	patience = 3 * time.Second
+	// A symptom that a revision inherits is given longer: the revision may be
+	// the cure, and readmitting a backend takes time.
+	inheritedPatience = 30 * time.Second
+
+	minCalls, failingPercent     = 5, 50
+	minRequests, refusingPercent = 10, 95
+)
+
+// trial decides from a series of Vitals whether a revision works. It blames a
+// revision only for hooks that it changed from their defaults, so neither an
+// outage nor an overloaded machine rejects an innocent one.
+type trial struct {
+	ends time.Time
+	// latest is how far a trial is extended while there is doubt.
+	latest   time.Time
+	symptoms []*symptom
+}
+
+// symptom is one cause for a rollback.
+type symptom struct {
+	// check says what is wrong, if anything. Doubt is evidence that points the
+	// same way but is too thin to act on.
+	check    func(Vitals) (wrong string, doubt bool)
+	patience time.Duration
+	since    time.Time // when it was first seen, without a break
+}
+
+func newTrial(policies config.Policies, now time.Time, length time.Duration, before, after Vitals) *trial {
+	t := &trial{ends: now.Add(length), latest: now.Add(2 * length)}
+	watch := func(inherited bool, check func(Vitals) (string, bool)) {
+		s := &symptom{check: check, patience: patience}
+		if inherited {
+			s.patience = inheritedPatience
+		}
+		t.symptoms = append(t.symptoms, s)
+	}
+	custom := func(p *config.Policy) bool { return p.Module != "" || len(p.Settings) > 0 }
+
+	for hook, policy := range policies.All() {
+		if policy.Module != "" {
+			watch(false, failing(hook, policy.Module))
+		}
+	}
+	if custom(policies.Route) || policies.Route.OnError == "reject" {
+		watch(false, refusing(after))
+	}
+	if custom(policies.Discovery) {
+		watch(false, func(v Vitals) (string, bool) {
+			return when(v.CoreHidden, "the discovery policy hides the core API"), false
+		})
+	}
+	if custom(policies.Lease) || custom(policies.Health) {
+		watch(before.NoMember, func(v Vitals) (string, bool) {
+			return when(v.NoMember, "the lease and health policies leave no backend usable, though some are ready"), false
+		})
+	}
+	return t
+}
+
+func failing(hook, module string) func(Vitals) (string, bool) {
+	errors := share{minimum: minCalls, percent: failingPercent}
+	return func(v Vitals) (string, bool) {
+		bad, all, high := errors.observe(v.Errors[hook], v.Calls[hook])
+		return cmp.Or(
+			when(high && all >= minCalls, fmt.Sprintf("the %s plugin %s keeps failing: %d errors in %d calls", hook, module, bad, all)),
+			when(slices.Contains(v.Resting, hook), fmt.Sprintf("the %s plugin %s keeps failing, and had to be rested", hook, module)),
+		), high
+	}
+}
+
+func refusing(start Vitals) func(Vitals) (string, bool) {
+	refusals := share{minimum: minRequests, percent: refusingPercent, bad: start.Refused, all: start.Requests}
+	return func(v Vitals) (string, bool) {
+		bad, all, high := refusals.observe(v.Refused, v.Requests)
+		return when(high && all >= minRequests, fmt.Sprintf("the route policy refused %d of %d requests", bad, all)), high
+	}
+}
+
+func when(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
+}
+
+// judge returns why the revision has failed, or that it has passed, or neither.
+func (t *trial) judge(now time.Time, v Vitals) (failure string, passed bool) {
+	passed = !now.Before(t.ends)
+	for _, s := range t.symptoms {
+		wrong, doubt := s.check(v)
+		if wrong == "" {
+			s.since = time.Time{}
+			passed = passed && (!doubt || !now.Before(t.latest))
+			continue
+		}
+		if s.since.IsZero() {
+			s.since = now
+		}
+		if now.Sub(s.since) >= s.patience {
+			return wrong, false
+		}
+		passed = false
+	}
+	return "", passed
+}
+
+// share follows what part of a count is bad, over a window that starts afresh
+// whenever it has been found good. So minutes of good answers cannot hide a
+// plugin that has turned, and a quiet gateway still gathers enough to judge.
+type share struct {
+	minimum, percent uint64
+	bad, all         uint64 // the counters at the start of the window
+}
+
+// observe takes the counters, and returns the window's counts and whether their
+// ratio is too high.
+func (s *share) observe(totalBad, totalAll uint64) (bad, all uint64, high bool) {
+	if totalBad < s.bad || totalAll < s.all {
+		s.bad, s.all = 0, 0 // the policy was loaded anew
+	}
+	bad, all = totalBad-s.bad, totalAll-s.all
+	high = bad > 0 && bad*100 >= all*s.percent
+	if !high && all >= s.minimum {
+		s.bad, s.all = totalBad, totalAll
+	}
+	return bad, all, high
+}
