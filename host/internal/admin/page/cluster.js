@@ -83,7 +83,7 @@ function skewSection(skew, backends) {
   const body = [...rows].map(([key, resources]) => h("tr", { key },
     h("th", { scope: "row", class: "prose" }, resources[0].groupVersion, note(resources.map((s) => s.resource).join(", "))),
     backends.map((b) => (resources[0].backends?.includes(b.address)
-      ? h("td", { class: `mark ${backendState(b).tone}` }, backendState(b).tone === "good" ? "✓ served" : "✓ but out")
+      ? h("td", { class: `mark ${backendState(b).tone}` }, backendState(b).tone === "good" ? "✓ served" : "✓ server out")
       : h("td", { class: "mark muted" }, "–")))));
   return section("skew", title, [progress(backends), ` · ${plural(skew.length, "resource")}`], folded(body, 12, (part) => table(headings, part)));
 }

@@ -8,14 +8,14 @@ export const clusterLink = (name) => `#${new URLSearchParams({ cluster: name })}
 
 export function attentionView(host) {
   const order = { bad: 0, warn: 1, idle: 2 };
-  const problems = [...hostProblems(host), ...host.clusters.flatMap(clusterProblems)].sort((a, b) => order[a.tone] - order[b.tone]);
+  const problems = [...host.clusters.flatMap(clusterProblems), ...hostProblems(host)].sort((a, b) => order[a.tone] - order[b.tone]);
   if (problems.length === 0) return null;
   const items = problems.map((p) => h("li", { key: `${p.cluster} ${p.subject}`, class: "prose" },
     h("span", { class: `dot ${p.tone}` }),
     host.clusters.length > 1 && p.cluster && [h("a", { href: clusterLink(p.cluster) }, p.cluster), " "],
     p.subject && h("strong", null, p.subject, p.text ? ": " : ""),
     p.text));
-  return h("section", { class: `attention ${problems[0].tone}`, "aria-label": "Needs attention" }, folded(items, 4, (part) => h("ul", null, part)));
+  return h("section", { class: `attention ${problems[0].tone}`, "aria-label": "Needs attention" }, folded(items, 5, (part) => h("ul", null, part)));
 }
 
 // clusterList is one tab stop however long it is; the arrow keys move within it.

@@ -27,9 +27,11 @@ async function poll() {
   try {
     const next = paused ? null : await get("status");
     if (next && !paused) {
+      const first = !host;
       host = { ...next, clusters: next.clusters ?? [] };
       samples = record(samples, host);
       draw();
+      if (first) revealSelected();
       render($("offline"));
     }
   } catch (error) {
@@ -68,6 +70,13 @@ function draw() {
   render($("gateway"), gatewayView(host, cluster, now));
 }
 
+// revealSelected scrolls the list of clusters, and unlike scrollIntoView not the page.
+function revealSelected() {
+  const link = $("clusters").querySelector("[aria-current]");
+  const list = link?.closest("ul");
+  if (link && link !== document.activeElement) list.scrollTop = link.offsetTop - list.clientHeight / 2;
+}
+
 function moveInList(event) {
   const links = [...$("clusters").querySelectorAll("a")];
   const at = links.indexOf(event.target);
@@ -104,6 +113,7 @@ $("pause").addEventListener("click", () => {
 addEventListener("hashchange", () => {
   render($("explanation"));
   draw();
+  revealSelected();
 });
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || $("fleet").hidden || event.target.matches("input:not([type=checkbox]), select")) return;

@@ -44,7 +44,7 @@ export function plots(samples) {
     counter("requests", "Requests", "accent"),
     counter("errors", "Errors (5xx)", "bad"),
     counter("retries", "Retries", "warn"),
-    plot("streams", "Open streams", "accent", samples.map((s) => ({ time: s.time, value: s.streams })), "", "watches, logs, tunnels"));
+    plot("streams", "Open streams", "accent", samples.map((s) => ({ time: s.time, value: s.streams })), ""));
 }
 
 function plot(id, title, tone, points, unit, aside) {
