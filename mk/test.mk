@@ -1,0 +1,49 @@
+# LINT, TEST and GENERATE are read inside recipes, when every other file in mk/
+# has added to them.
+GOLANGCI_LINT_VERSION := v2.12.2
+GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),$(CURDIR)/.tools/golangci-lint)
+LEFT_OUT := $(CURDIR)/bin/test/left-out.txt
+RUN_TESTS := $(CURDIR)/bin/test/runtests -left-out '$(LEFT_OUT)' --
+SUBMAKE := --no-print-directory
+
+.PHONY: test test-unit test-e2e runtests lint lint-go generate demo
+test: ## Run every test, and say which ones this machine had to leave out
+	@rm -f '$(LEFT_OUT)'
+	@$(MAKE) $(SUBMAKE) -j1 -k test-unit $(TEST) test-e2e; status=$$?; \
+	if [ -s '$(LEFT_OUT)' ]; then echo; echo 'Left out:'; cat '$(LEFT_OUT)'; fi; \
+	if [ $$status -ne 0 ]; then echo 'FAILED: see above.'; \
+	elif [ -s '$(LEFT_OUT)' ]; then echo 'All other tests passed.'; \
+	else echo 'All tests passed, and none was left out.'; fi; exit $$status
+
+test-unit: runtests ## Run the product's own tests, with the race detector if there is a C compiler
+	$(RUN_TESTS) -race -timeout 20m ./...
+
+# Packages run one at a time, since each may start several API servers, so they
+# are compiled first on all cores. Go's test cache cannot see the programs that
+# these tests run.
+test-e2e: runtests ## Run the tests in test/: real servers, browsers, oracles
+	@$(GO) -C test list -export -deps -test ./... >/dev/null
+	cd test && $(RUN_TESTS) -p 1 -count 1 -timeout 25m ./...
+
+runtests:
+	@$(GO) -C test build -o ../bin/test/runtests ./cmd/runtests
+
+lint: ## Run go vet, golangci-lint and the checks of generated files
+	@$(MAKE) $(SUBMAKE) -k lint-go $(LINT)
+
+lint-go: $(filter $(CURDIR)/.tools/%,$(GOLANGCI_LINT))
+	$(GO) vet ./...
+	$(GO) -C test vet ./...
+	$(GOLANGCI_LINT) run ./...
+	cd test && $(GOLANGCI_LINT) run ./...
+	GOOS=wasip1 GOARCH=wasm $(GOLANGCI_LINT) run --tests=false ./sdk/...
+
+$(CURDIR)/.tools/golangci-lint:
+	GOBIN='$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+generate: ## Rewrite every generated file
+	@$(MAKE) $(SUBMAKE) $(GENERATE)
+
+demo: build ## Show a mixed-version cluster with and without the gateway; KEEP=1 leaves it running
+	@$(GO) -C test build -o ../bin/test/demo ./cmd/demo
+	@bin/test/demo -binary bin/policyhost $(if $(filter-out 0,$(KEEP)),-keep)

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/policyhost/policyhost/host/test/e2e/harness"
+	"github.com/policyhost/policyhost/internal/lab"
+)
+
+func expect(t *testing.T, output string, patterns ...string) {
+	t.Helper()
+	for _, pattern := range append(patterns, `round robin +200 x 200 OK, 100 x 404`, `policyhost +300 x 200 OK\n`, `Killed cp-3 .*: 0 failed`) {
+		if !regexp.MustCompile(pattern).MatchString(output) {
+			t.Errorf("no %q in:\n%s", pattern, output)
+		}
+	}
+}
+
+func TestWithoutRealServersTheDemoSaysSoAndSimulatesThem(t *testing.T) {
+	binary := harness.Binary(t)
+	for _, variable := range []string{"PATH", "HOME", "XDG_CACHE_HOME", lab.ProgramsVariable} {
+		t.Setenv(variable, t.TempDir())
+	}
+	var out strings.Builder
+	harness.Must(t, run(t.Context(), &out, options{binary: binary}))
+	expect(t, out.String(), "cannot be had", "simulated")
+}
+
+// visitor calls visit when the demo says how to stop it.
+type visitor struct {
+	strings.Builder
+	visit func(text string)
+}
+
+func (v *visitor) Write(p []byte) (int, error) {
+	if strings.Contains(string(p), "Ctrl-C") {
+		v.visit(string(p))
+	}
+	return v.Builder.Write(p)
+}
+
+func TestAKeptDemoPrintsAKubeconfigThatWorksUntilItIsStopped(t *testing.T) {
+	harness.KubeProgram(t, lab.Old, "kube-apiserver")
+	kubectl := harness.Kubectl{Program: harness.KubeProgram(t, lab.New, "kubectl")}
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	out := &visitor{visit: func(text string) {
+		defer stop()
+		kubectl.Kubeconfig = regexp.MustCompile(`KUBECONFIG=(.+)`).FindStringSubmatch(text)[1]
+		kubectl.Run(t, "get", "deviceclasses")
+	}}
+	harness.Must(t, run(ctx, out, options{binary: harness.Binary(t), keep: true}))
+	expect(t, out.String(), "real API servers", "KUBECONFIG=")
+	if _, err := os.Stat(kubectl.Kubeconfig); err == nil {
+		t.Error("the kubeconfig outlived the demo")
+	}
+}
