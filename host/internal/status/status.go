@@ -155,6 +155,7 @@ type Shadow struct {
 	SHA256        string         `json:"sha256"`
 	Calls         uint64         `json:"calls"`
 	Errors        uint64         `json:"errors"`
+	LastError     string         `json:"lastError,omitempty"`
 	Dropped       uint64         `json:"dropped"`
 	Disagreements uint64         `json:"disagreements"`
 	Examples      []Disagreement `json:"examples,omitempty"`
