@@ -1,0 +1,139 @@
+package wasm
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tetratelabs/wazero"
+)
+
+const (
+	// maxCached is how many modules the cache keeps. A Go plugin takes 10 MB.
+	maxCached = 24
+	// entryPrefix begins the name of each module's folder. Its version is that
+	// of the layout; wazero versions what it puts inside.
+	entryPrefix = "v1-"
+	sealSuffix  = ".crc"
+)
+
+// cache keeps compiled code on disk, in one folder for each module. Processes
+// may share it: the worst that a race costs is a compilation.
+//
+// wazero checksums the code that it stores but not the offsets that it jumps
+// to, so each of its files gets a seal, and one that fails it is deleted unread.
+type cache struct {
+	dir    string // empty if there is nowhere to keep one
+	logger *slog.Logger
+}
+
+func newCache(o Options) cache {
+	c := cache{dir: o.CacheDir, logger: orDiscard(o.Logger)}
+	if c.dir == "" {
+		if home, err := os.UserCacheDir(); err == nil {
+			c.dir = filepath.Join(home, "policyhost", "compiled")
+		}
+	}
+	return c
+}
+
+// use calls compile with the cache for one module, and again with none if that
+// fails. Only the second failure can be blamed on the module.
+func (c cache) use(key string, compile func(wazero.CompilationCache) error) error {
+	if c.dir == "" {
+		return compile(nil)
+	}
+	entry := filepath.Join(c.dir, entryPrefix+key)
+	trouble := c.try(entry, compile)
+	if trouble == nil {
+		return nil
+	}
+	_ = os.RemoveAll(entry)
+	if err := compile(nil); err != nil {
+		return err
+	}
+	c.logger.Warn("the compile cache cannot be used, so starts will be slower", "dir", c.dir, "error", trouble)
+	return nil
+}
+
+func (c cache) try(entry string, compile func(wazero.CompilationCache) error) error {
+	intact := map[string]bool{}
+	for _, file := range compiledFiles(entry) {
+		got, err := seal(file)
+		want, _ := os.ReadFile(file + sealSuffix)
+		if intact[file] = err == nil && bytes.Equal(got, want); intact[file] {
+			continue
+		}
+		if err := os.RemoveAll(file); err != nil {
+			return err
+		}
+	}
+
+	disk, err := wazero.NewCompilationCacheWithDir(entry)
+	if err != nil {
+		return err
+	}
+	if err := compile(disk); err != nil {
+		return err
+	}
+
+	// From here on, a failure only costs the next start its speed.
+	for _, file := range compiledFiles(entry) {
+		if !intact[file] {
+			if s, err := seal(file); err == nil {
+				_ = os.WriteFile(file+sealSuffix, s, 0o600)
+			}
+		}
+	}
+	now := time.Now()
+	_ = os.Chtimes(entry, now, now)
+	c.prune()
+	return nil
+}
+
+// compiledFiles lists wazero's files in an entry. They alone have no extension.
+func compiledFiles(entry string) (files []string) {
+	folders, _ := os.ReadDir(entry)
+	for _, folder := range folders {
+		names, _ := os.ReadDir(filepath.Join(entry, folder.Name()))
+		for _, name := range names {
+			if filepath.Ext(name.Name()) == "" {
+				files = append(files, filepath.Join(entry, folder.Name(), name.Name()))
+			}
+		}
+	}
+	return files
+}
+
+func seal(file string) ([]byte, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	size, err := io.Copy(sum, f)
+	return fmt.Appendf(nil, "%08x %d\n", sum.Sum32(), size), errors.Join(err, f.Close())
+}
+
+// prune deletes the entries that have gone unused for longest.
+func (c cache) prune() {
+	var entries []os.FileInfo
+	all, _ := os.ReadDir(c.dir)
+	for _, e := range all {
+		if info, err := e.Info(); err == nil && strings.HasPrefix(e.Name(), entryPrefix) {
+			entries = append(entries, info)
+		}
+	}
+	slices.SortFunc(entries, func(a, b os.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, old := range entries[min(len(entries), maxCached):] {
+		_ = os.RemoveAll(filepath.Join(c.dir, old.Name()))
+	}
+}
