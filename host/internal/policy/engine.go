@@ -1,0 +1,131 @@
+// Package policy owns the step from a question to an answer that the host can
+// act on. It asks the configured plugin, checks the reply, and falls back to the
+// built-in policy when the plugin abstains or fails. Off the caller's path it
+// feeds shadows and the decision log.
+//
+// To follow one decision, read set.go, policy.go, plugin.go and check.go.
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"k8s.io/utils/clock"
+
+	"github.com/policyhost/policyhost/abi"
+	"github.com/policyhost/policyhost/host/internal/config"
+	"github.com/policyhost/policyhost/host/internal/status"
+	"github.com/policyhost/policyhost/host/internal/wasm"
+	"github.com/policyhost/policyhost/plugins"
+)
+
+// Builtin stands for the built-in module wherever a module is named.
+const Builtin = "builtin"
+
+// Options configure an Engine.
+type Options struct {
+	// CacheDir keeps compiled modules between runs. Empty means a folder in the
+	// user's cache, which is also how tests avoid compiling again and again.
+	CacheDir string
+	// Replica is the ID that plugins are given.
+	Replica string
+	// DecisionLog is off unless it names a file. The file is not touched before
+	// the first decision.
+	DecisionLog config.DecisionLog
+	// Logger may be nil, to discard the log.
+	Logger *slog.Logger
+	// Clock times rests and stamps records. Nil means the real one. Budgets
+	// always go by the real one.
+	Clock clock.PassiveClock
+}
+
+// An Engine loads policies, and shares what they have in common.
+type Engine struct {
+	replica  string
+	logger   *slog.Logger
+	clock    clock.PassiveClock
+	runtime  *wasm.Runtime
+	recorder *recorder // nil if there is no decision log
+
+	builtin *wasm.Module
+	// defaults are the built-in plugins with their default settings.
+	defaults map[abi.Hook]*Plugin
+
+	mu       sync.Mutex
+	policies map[identity]*policy // nil once closed
+}
+
+var errClosed = errors.New("the policy engine is closed")
+
+// NewEngine compiles the built-in module. The caller must Close the Engine.
+func NewEngine(o Options) (*Engine, error) {
+	e := &Engine{
+		replica:  o.Replica,
+		logger:   cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+		clock:    o.Clock,
+		defaults: map[abi.Hook]*Plugin{},
+		policies: map[identity]*policy{},
+	}
+	if e.clock == nil {
+		e.clock = clock.RealClock{}
+	}
+	e.runtime = wasm.NewRuntime(wasm.Options{CacheDir: o.CacheDir, Logger: e.logger})
+	if err := e.loadBuiltin(); err != nil {
+		return nil, fmt.Errorf("the built-in policies: %w", err)
+	}
+	if o.DecisionLog.File != "" {
+		e.recorder = newRecorder(o.DecisionLog, e.logger)
+	}
+	return e, nil
+}
+
+// loadBuiltin starts no instance for a hook until it is asked, as many a host
+// never needs a token and a custom plugin may never need its fallback.
+func (e *Engine) loadBuiltin() (err error) {
+	if e.builtin, err = e.runtime.Compile(plugins.Module()); err != nil {
+		return err
+	}
+	instance, err := e.builtin.Instantiate(wasm.Config{})
+	if err != nil {
+		return err
+	}
+	instance.Close()
+	for _, hook := range abi.Hooks() {
+		p := newPlugin(e.builtin, wasm.Config{Hook: hook, Logger: e.logger.With("hook", hook, "module", Builtin)})
+		p.about = instance.Plugin
+		e.defaults[hook] = p
+	}
+	return nil
+}
+
+// DecisionLogStatus returns nil if there is no decision log.
+func (e *Engine) DecisionLogStatus() *status.DecisionLog {
+	if e.recorder == nil {
+		return nil
+	}
+	return e.recorder.status()
+}
+
+// Close stops every policy and finishes the decision log. Sets still answer.
+func (e *Engine) Close() {
+	e.mu.Lock()
+	policies := e.policies
+	e.policies = nil
+	e.mu.Unlock()
+	if policies == nil {
+		return
+	}
+	for _, p := range policies {
+		p.close()
+	}
+	for _, p := range e.defaults {
+		p.pool.Close()
+	}
+	e.builtin.Release()
+	if e.recorder != nil {
+		e.recorder.close()
+	}
+}

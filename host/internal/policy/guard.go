@@ -1,0 +1,101 @@
+package policy
+
+import (
+	"log/slog"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/utils/clock"
+
+	"github.com/policyhost/policyhost/abi"
+	"github.com/policyhost/policyhost/host/internal/wasm"
+)
+
+// The kinds of fault that lie beyond the sandbox.
+const (
+	// FaultInvalid is a reply that can be read and cannot be obeyed.
+	FaultInvalid wasm.FaultKind = "invalid"
+	// FaultResting is a decision that a resting plugin was not asked for.
+	FaultResting wasm.FaultKind = "resting"
+)
+
+// A guard stands between a plugin and live traffic. It counts the plugin's
+// calls and faults, and stops asking it while it keeps failing.
+type guard struct {
+	plugin  *Plugin
+	logger  *slog.Logger
+	rest    breaker
+	resting *wasm.Fault
+	// wanted is stillWanted, bound once because binding allocates.
+	wanted func() error
+
+	calls     atomic.Uint64
+	mu        sync.Mutex
+	faults    map[string]uint64
+	lastError string
+}
+
+func (g *guard) init(p *Plugin, id identity, logger *slog.Logger) {
+	g.plugin, g.logger, g.wanted = p, logger, g.stillWanted
+	g.rest.budget = id.timeout
+	g.resting = wasm.Faultf(FaultResting, "the plugin is not asked for a while, as it kept failing")
+	g.faults = map[string]uint64{}
+}
+
+func (g *guard) ask(c clock.PassiveClock, now time.Time, in []byte, req, reply abi.Message) Outcome {
+	g.calls.Add(1)
+	admitted, trial := g.rest.admit(now)
+	o := Outcome{Fault: g.resting}
+	switch {
+	case trial:
+		o = g.plugin.ask(in, req, reply, nil)
+	case admitted:
+		o = g.plugin.ask(in, req, reply, g.wanted)
+	}
+
+	if o.Fault == nil {
+		if g.rest.succeeded(now, trial) {
+			g.logger.Info("plugin answers again")
+		}
+		return o
+	}
+	g.count(o.Fault)
+	if o.Fault != g.resting && g.rest.failed(now, c.Now(), trial) {
+		g.logger.Warn("plugin is rested, as it keeps failing", "error", o.Fault)
+	}
+	return o
+}
+
+// stillWanted spares those who queued for an instance from each paying for the
+// failure that has meanwhile put the plugin to rest.
+func (g *guard) stillWanted() error {
+	if g.rest.resting() {
+		return g.resting
+	}
+	return nil
+}
+
+// count logs only the first fault of each kind: there may be one per request.
+func (g *guard) count(f *wasm.Fault) {
+	g.mu.Lock()
+	g.faults[string(f.Kind)]++
+	first := g.faults[string(f.Kind)] == 1
+	if f != g.resting {
+		g.lastError = f.Error()
+	}
+	g.mu.Unlock()
+	if first && f != g.resting {
+		g.logger.Warn("plugin failed; further faults of this kind are only counted", "fault", f.Kind, "error", f.Detail)
+	}
+}
+
+func (g *guard) counts() (calls, errors uint64, faults map[string]uint64, lastError string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, n := range g.faults {
+		errors += n
+	}
+	return g.calls.Load(), errors, maps.Clone(g.faults), g.lastError
+}

@@ -1,0 +1,153 @@
+package policy
+
+import (
+	"errors"
+	"runtime"
+	"sync"
+
+	"github.com/policyhost/policyhost/abi"
+	"github.com/policyhost/policyhost/host/internal/wasm"
+	"github.com/policyhost/policyhost/plugins"
+)
+
+// maxRouteInstances is enough for over a million decisions a second.
+const maxRouteInstances = 8
+
+// A Plugin is a module that is configured for one hook. Unlike a Set's policies
+// it is never counted, logged or rested, which suits the commands that try one.
+type Plugin struct {
+	module  *wasm.Module
+	pool    *wasm.Pool
+	about   abi.ConfigureReply
+	reasons reasons
+	// fallback is nil for the built-in plugin with its default settings.
+	fallback *Plugin
+}
+
+// An Outcome says how a plugin dealt with a request. The zero value means that
+// it answered.
+type Outcome struct {
+	Abstained bool
+	Fault     *wasm.Fault
+}
+
+func newPlugin(m *wasm.Module, c wasm.Config) *Plugin {
+	// The other hooks are asked too seldom to be worth a second instance's memory.
+	size := 1
+	if c.Hook == abi.HookRoute {
+		size = min(max(runtime.GOMAXPROCS(0), 2), maxRouteInstances)
+	}
+	return &Plugin{module: m, pool: m.NewPool(c, size)}
+}
+
+// Open compiles a module and starts its first instance, which has the plugin
+// check its settings. A nil binary means the built-in module. The caller must
+// Close the Plugin.
+func (e *Engine) Open(binary []byte, c wasm.Config) (*Plugin, error) {
+	if binary == nil {
+		binary = plugins.Module()
+	}
+	m, err := e.runtime.Compile(binary)
+	if err != nil {
+		return nil, err
+	}
+	p := newPlugin(m, c)
+	instance, err := p.pool.Get(nil)
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	p.about, p.fallback = instance.Plugin, e.defaults[c.Hook]
+	p.pool.Put(instance)
+	return p, nil
+}
+
+// Close frees the plugin's instances and its module.
+func (p *Plugin) Close() {
+	p.pool.Close()
+	p.module.Release()
+}
+
+// Decide fills in the reply that a host would act on: the plugin's, or the
+// built-in policy's if the plugin abstains or fails.
+func (p *Plugin) Decide(req, reply abi.Message) Outcome {
+	in := encode(req)
+	defer in.free()
+	o := p.ask(in.bytes, req, reply, nil)
+	p.settle(o, in.bytes, req, reply)
+	return o
+}
+
+// settle fills in the reply if the plugin did not.
+func (p *Plugin) settle(o Outcome, in []byte, req, reply abi.Message) {
+	switch {
+	case o == Outcome{}:
+	case p.fallback != nil:
+		p.fallback.settle(p.fallback.ask(in, req, reply, nil), in, req, reply)
+	default:
+		decideNatively(req, reply)
+	}
+}
+
+// ask puts the request, encoded as in, to an instance.
+func (p *Plugin) ask(in []byte, req, reply abi.Message, wanted func() error) Outcome {
+	instance, err := p.pool.Get(wanted)
+	if err != nil {
+		// A fault that is wrapped ended a start, and not a call.
+		if fault, ok := errors.AsType[*wasm.Fault](err); ok && errors.Unwrap(err) == nil {
+			return Outcome{Fault: fault}
+		}
+		return Outcome{Fault: wasm.Faultf(wasm.FaultStart, "%v", err)}
+	}
+	defer p.pool.Put(instance)
+
+	out, err := instance.Call(in)
+	if fault, ok := errors.AsType[*wasm.Fault](err); ok {
+		return Outcome{Fault: fault}
+	}
+	if len(out) == 0 {
+		return Outcome{Abstained: true}
+	}
+	return Outcome{Fault: p.read(out, req, reply)}
+}
+
+// read decodes and checks a reply. Whatever happens, it leaves nothing in reply
+// that points into out: that is the guest's memory, and may soon be unmapped.
+func (p *Plugin) read(out []byte, req, reply abi.Message) (fault *wasm.Fault) {
+	if err := reply.Decode(out); err != nil {
+		fault = wasm.Faultf(wasm.FaultReply, "its reply cannot be read: %v", err)
+	} else if err := Check(req, reply); err != nil {
+		fault = wasm.Faultf(FaultInvalid, "%v", err)
+	}
+	if fault != nil {
+		_ = reply.Decode(nil) // empties it
+		return fault
+	}
+	reason := reasonOf(reply)
+	*reason = p.reasons.keep(*reason)
+	return nil
+}
+
+// encoded is a request on its way to a plugin.
+type encoded struct {
+	bytes []byte
+	space [1024]byte
+}
+
+var encodedPool = sync.Pool{New: func() any {
+	e := new(encoded)
+	e.bytes = e.space[:0]
+	return e
+}}
+
+func encode(req abi.Message) *encoded {
+	e := encodedPool.Get().(*encoded)
+	e.bytes = req.Append(e.bytes[:0])
+	return e
+}
+
+func (e *encoded) free() {
+	if cap(e.bytes) <= 64<<10 {
+		encodedPool.Put(e)
+	}
+}
