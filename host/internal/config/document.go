@@ -40,6 +40,8 @@ func ParseDocument(name string, data []byte, registries []Registry) (Policies, e
 		return Policies{}, err
 	}
 
+	r.builtinSettings("policies", d.Policies)
+
 	var ps problems
 	if _, written := r.places["policies"]; !written && len(r.problems) == 0 {
 		ps.add("policies", `is required; write "policies: {}" for the built-in ones`)

@@ -62,6 +62,10 @@ func load(file string, data []byte, overrides Overrides) (*Config, error) {
 	if err := r.decode(layers, c, c.Default); err != nil {
 		return nil, err
 	}
+	r.builtinSettings("policies", c.Policies)
+	for i, cluster := range c.Clusters {
+		r.builtinSettings(element("clusters", i)+".policies", cluster.Policies)
+	}
 	for key, path := range c.paths() {
 		dir := filepath.Dir(file)
 		if r.locate(key).line == 0 {

@@ -108,6 +108,7 @@ admin: {listen: off}
 replica: "007"
 policies:
   route:
+    module: route.wasm
     settings: {"no": "no", "1.0": 1.0, "<<": "<<", when: 2026-01-02, none: null, text: "a\nb: #c ", list: [], big: 1e10, small: 1e-9}
     shadow: {module: ""}`, Overrides{})
 	for _, c := range []*Config{loadFull(t), awkward} {
@@ -123,6 +124,7 @@ func TestSpellingsGiveTheSameConfig(t *testing.T) {
   maxReplayBytes: 1048576
 log:
   access: true
+policies: {token: {settings: {leewayPercent: 30}}}
 clusters:
   - name: a
     kubeconfig: etc/k
@@ -136,22 +138,23 @@ clusters:
 	wide, _ := binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+clean)))
 	head, _, _ := strings.Cut(clean, "clusters:")
 	for name, text := range map[string]string{
-		"BOM":              "\ufeff" + clean,
-		"UTF-16":           string(wide),
-		"CRLF":             replace("\n", "\r\n"),
-		"comments":         "# top\n" + replace("\n", " # why\n"),
-		"document markers": "---\n# empty\n---\n" + clean + "---\n",
-		"quoted":           replace("2000", `"2000"`, "true", `'true'`),
-		"units":            replace("2000", "2_000", "1048576", "1 MiB", "true", "Yes"),
-		"upper case":       replace("b.example.test", "B.Example.Test."),
-		"empty sections": clean + "    backends:\n    secret: {}\n    policies: {route: }\n" +
-			"admin:\ntls: {}\ntokens: []\nfleet: {secrets: {}}\nconfigSource:\npolicies: {route: {settings: {}, shadow: {}}, lease: ~}\n",
+		"BOM":                  "\ufeff" + clean,
+		"UTF-16":               string(wide),
+		"CRLF":                 replace("\n", "\r\n"),
+		"comments":             "# top\n" + replace("\n", " # why\n"),
+		"document markers":     "---\n# empty\n---\n" + clean + "---\n",
+		"quoted":               replace("2000", `"2000"`, "30", `"30"`, "true", `'true'`),
+		"units":                replace("2000", "2_000", "1048576", "1 MiB", "true", "Yes"),
+		"upper case":           replace("b.example.test", "B.Example.Test."),
+		"defaults written out": replace("{token:", "{lease: {settings: {maxSilence: 300s}}, token:"),
+		"empty sections": replace("{token:", "{route: {settings: {}, shadow: {}}, lease: ~, health: {settings: {backend: }}, token:") + "    backends:\n    secret: {}\n    policies: {route: }\n" +
+			"admin:\ntls: {}\ntokens: []\nfleet: {secrets: {}}\nconfigSource:\n",
 		"anchors and merges": head + `clusters:
   - &a {name: a, kubeconfig: &k etc/k, clientCAFile: ca.crt}
   - name: b
     <<: [{kubeconfig: *k}, {kubeconfig: loses}, *a]
     serverNames: [b.example.test]`,
-		"JSON": "\t" + `{"limits":{"maxConnections":2000,"maxReplayBytes":1048576},"log":{"access":true},"clusters":[
+		"JSON": "\t" + `{"limits":{"maxConnections":2000,"maxReplayBytes":1048576},"log":{"access":true},"policies":{"token":{"settings":{"leewayPercent":30}}},"clusters":[
 	{"name":"a","kubeconfig":"etc\/k","clientCAFile":"ca.crt","secret":null},
 	{"name":"\u0062","kubeconfig":"etc/k","clientCAFile":"ca.crt","serverNames":["b.example.test"]}]}`,
 	} {

@@ -59,17 +59,18 @@ func (p Policies) Over(base Policies) Policies {
 
 // plugin is a policy's module or its shadow's.
 type plugin struct {
-	key    string
-	module *string
-	sha256 string
+	key, hook string
+	module    *string
+	sha256    string
+	settings  *map[string]any
 }
 
 func (p Policies) plugins(key string) []plugin {
 	var plugins []plugin
 	for hook, policy := range p.All() {
-		plugins = append(plugins, plugin{child(key, hook), &policy.Module, policy.SHA256})
+		plugins = append(plugins, plugin{child(key, hook), hook, &policy.Module, policy.SHA256, &policy.Settings})
 		if shadow := policy.Shadow; shadow != nil {
-			plugins = append(plugins, plugin{child(key, hook+".shadow"), &shadow.Module, shadow.SHA256})
+			plugins = append(plugins, plugin{child(key, hook+".shadow"), hook, &shadow.Module, shadow.SHA256, &shadow.Settings})
 		}
 	}
 	return plugins

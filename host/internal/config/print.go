@@ -18,6 +18,10 @@ var plainText = regexp.MustCompile(`^[\w./@:-]+$`)
 func (c *Config) Print(w io.Writer) error {
 	c = c.Clone()
 	c.Default()
+	c.Policies.showBuiltinSettings()
+	for _, cluster := range c.Clusters {
+		cluster.Policies.showBuiltinSettings()
+	}
 	root, err := nodeOf(reflect.ValueOf(c))
 	if err != nil {
 		return err

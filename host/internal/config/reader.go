@@ -15,8 +15,10 @@ import (
 type reader struct {
 	source   string
 	places   map[string]place
-	numbers  map[string]bool // the keys that were given a number or a duration
-	unread   map[string]bool // the keys whose value was refused
+	numbers  map[string]bool       // the keys that were given a number or a duration
+	unread   map[string]bool       // the keys whose value was refused
+	settings map[string]*yaml.Node // each plugin's, as written
+	failed   map[*yaml.Node]bool
 	problems problems
 	// topLevelHint, if set, follows the refusal of an unknown top-level key.
 	topLevelHint string
@@ -24,15 +26,21 @@ type reader struct {
 
 func newReader(source string) *reader {
 	return &reader{
-		source:  source,
-		places:  map[string]place{"": {source: source}},
-		numbers: map[string]bool{},
-		unread:  map[string]bool{},
+		source:   source,
+		places:   map[string]place{"": {source: source}},
+		numbers:  map[string]bool{},
+		unread:   map[string]bool{},
+		settings: map[string]*yaml.Node{},
+		failed:   map[*yaml.Node]bool{},
 	}
 }
 
 func (r *reader) fail(n *yaml.Node, key, format string, args ...any) {
-	r.problems = append(r.problems, problem{place{r.source, n.Line}, key, fmt.Sprintf(format, args...)})
+	// What is read twice, as through an alias, is still one mistake.
+	if !r.failed[n] {
+		r.failed[n] = true
+		r.problems = append(r.problems, problem{place{r.source, n.Line}, key, fmt.Sprintf(format, args...)})
+	}
 }
 
 // refuse fails a whole value, about which nothing more is then said.
@@ -86,6 +94,7 @@ func (r *reader) value(n *yaml.Node, key string, t reflect.Type) any {
 		}
 	case reflect.Map:
 		if len(n.Content) > 0 {
+			r.settings[key] = n
 			return r.setting(n, key)
 		}
 	default:
@@ -101,7 +110,7 @@ func (r *reader) value(n *yaml.Node, key string, t reflect.Type) any {
 
 func (r *reader) section(n *yaml.Node, key string, t reflect.Type) map[string]any {
 	section := map[string]any{}
-	fields := slices.Collect(t.Fields())
+	fields := slices.DeleteFunc(slices.Collect(t.Fields()), func(f reflect.StructField) bool { return !f.IsExported() })
 	for _, e := range r.entries(n, key) {
 		i := slices.IndexFunc(fields, func(f reflect.StructField) bool { return keyOf(f) == e.key.Value })
 		if i < 0 {

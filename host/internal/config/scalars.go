@@ -25,6 +25,12 @@ func scalar(text, key string, t reflect.Type) (any, error) {
 		return parseDuration(strings.TrimSpace(text))
 	case t.Kind() == reflect.Int:
 		return parseInt(strings.TrimSpace(text), strings.HasSuffix(key, "Bytes"))
+	case t.Kind() == reflect.Uint32:
+		n, err := parseInt(strings.TrimSpace(text), false)
+		if err == nil && (n < 0 || int64(n) > math.MaxUint32) {
+			err = fmt.Errorf("%d is out of range", n)
+		}
+		return n, err
 	case t.Kind() == reflect.Bool:
 		return parseBool(strings.TrimSpace(text))
 	}

@@ -10,6 +10,7 @@ import (
 	"sort"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
@@ -41,6 +42,11 @@ func parse(source string, data []byte) (*yaml.Node, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return fail(0, "cannot be read as text: %v", err)
+	}
+	for i, line := range bytes.Split(data, []byte("\n")) {
+		if !utf8.Valid(line) {
+			return fail(i+1, "not valid UTF-8; save the file in that encoding")
+		}
 	}
 	if json.Valid(data) {
 		data = jsonAsYAML(data)

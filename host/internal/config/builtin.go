@@ -1,0 +1,113 @@
+package config
+
+import (
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/go-viper/mapstructure/v2"
+	"github.com/knadh/koanf/maps"
+
+	"github.com/policyhost/policyhost/plugins/discovery"
+	"github.com/policyhost/policyhost/plugins/health"
+	"github.com/policyhost/policyhost/plugins/lease"
+	"github.com/policyhost/policyhost/plugins/route"
+	"github.com/policyhost/policyhost/plugins/token"
+)
+
+// Settings are opaque to the host, except that it knows the types of the
+// built-in plugins'. It reads those like any other key, so that their mistakes
+// have lines, their spellings agree and their defaults can be printed.
+
+// BuiltinSettings returns a pointer to the default settings of the built-in
+// plugin for a hook.
+func BuiltinSettings(hook string) interface{ Validate() error } {
+	return map[string]interface{ Validate() error }{
+		"lease":     new(lease.Defaults()),
+		"discovery": new(discovery.Defaults()),
+		"health":    new(health.Defaults()),
+		"token":     new(token.Defaults()),
+		"route":     new(route.Defaults()),
+	}[hook]
+}
+
+// builtinSettings rereads the settings of the built-in plugins among policies.
+// It keeps those that differ from their defaults.
+func (r *reader) builtinSettings(key string, policies Policies) {
+	for _, plugin := range policies.plugins(key) {
+		key := plugin.key + ".settings"
+		if *plugin.module != "" || r.settings[key] == nil {
+			continue
+		}
+		settings, defaults := BuiltinSettings(plugin.hook), BuiltinSettings(plugin.hook)
+		decoder, err := mapstructure.NewDecoder(&mapstructure.DecoderConfig{TagName: "json", Result: settings})
+		if err == nil {
+			err = decoder.Decode(r.value(r.settings[key], key, reflect.TypeOf(settings)))
+		}
+		if err == nil {
+			err = settings.Validate()
+		}
+		if err != nil {
+			// A plugin's errors begin with the setting's name.
+			if name, message, ok := strings.Cut(err.Error(), ": "); ok && r.places[child(key, name)].line > 0 {
+				r.report(problems{{key: child(key, name), message: message}})
+			} else {
+				r.report(problems{{key: key, message: err.Error()}})
+			}
+		}
+		*plugin.settings = without(plain(settings), plain(defaults))
+	}
+}
+
+// plain turns a pointer to a plugin's settings into the form of Policy.Settings.
+func plain(settings any) map[string]any {
+	section := map[string]any{}
+	for f, v := range reflect.Indirect(reflect.ValueOf(settings)).Fields() {
+		if !f.IsExported() {
+			continue
+		}
+		switch key := keyOf(f); {
+		case isDuration(f.Type):
+			section[key] = formatDuration(time.Duration(v.Int()))
+		case v.CanInt(), v.CanUint():
+			section[key] = v.Convert(reflect.TypeFor[int64]()).Interface()
+		case v.Kind() == reflect.Struct:
+			section[key] = plain(v.Interface())
+		case v.Kind() == reflect.Slice:
+			list := []any{}
+			for _, item := range v.Seq2() {
+				list = append(list, item.Interface())
+			}
+			section[key] = list
+		default:
+			section[key] = v.Interface()
+		}
+	}
+	return section
+}
+
+// without returns what settings says that defaults does not, or nil.
+func without(settings, defaults map[string]any) map[string]any {
+	for key, value := range settings {
+		if reflect.DeepEqual(value, defaults[key]) {
+			delete(settings, key)
+		} else if section, ok := value.(map[string]any); ok {
+			settings[key] = without(section, defaults[key].(map[string]any))
+		}
+	}
+	if len(settings) == 0 {
+		return nil
+	}
+	return settings
+}
+
+// showBuiltinSettings writes out the defaults of the built-in plugins.
+func (p Policies) showBuiltinSettings() {
+	for _, plugin := range p.plugins("") {
+		if *plugin.module == "" {
+			defaults := plain(BuiltinSettings(plugin.hook))
+			maps.Merge(*plugin.settings, defaults)
+			*plugin.settings = defaults
+		}
+	}
+}
