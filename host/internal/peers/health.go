@@ -1,0 +1,179 @@
+package peers
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/policyhost/policyhost/abi"
+	"github.com/policyhost/policyhost/host/internal/status"
+	"github.com/policyhost/policyhost/host/internal/upstream"
+)
+
+const (
+	firstProbeTimeout = time.Second
+	// minProbeSpacing bounds how fast failing requests can make us probe.
+	minProbeSpacing = 50 * time.Millisecond
+	maxHistory      = 20
+)
+
+// finding is what one probe showed.
+type finding struct {
+	upstream.Answer
+	outcome abi.Outcome
+	detail  string
+	refused bool // nothing listens on the port
+	silent  bool // open connections may hang without an error
+}
+
+// probe asks /readyz for as long as ctx lasts, at the health hook's pace.
+func (s *Set) probe(ctx context.Context, b *Backend) {
+	prober := upstream.NewProber(b.Server, http.Header{"Via": {s.opts.Via}}, func() {
+		s.update(func() { b.ready.Store(false) })
+		b.probeNow.raise()
+	})
+	defer prober.Close()
+	clock := s.opts.Clock
+	req := abi.HealthRequest{Env: abi.Env{Cluster: s.opts.Cluster}, Target: abi.TargetBackend}
+	timeout := firstProbeTimeout
+	for {
+		began := clock.Now()
+		limited, cancel := context.WithTimeout(ctx, timeout)
+		answer, err := prober.Probe(limited)
+		found := examine(answer, err, limited.Err() != nil)
+		cancel()
+		if ctx.Err() != nil {
+			return
+		}
+		if found.Refused {
+			s.opts.Unauthorized()
+		}
+
+		req.Now = clock.Now()
+		req.Outcome, req.Latency = found.outcome, req.Now.Sub(began)
+		switch found.outcome {
+		case abi.OutcomeSuccess:
+			req.Successes, req.Failures, req.LastSuccess = req.Successes+1, 0, req.Now
+		case abi.OutcomeUnauthorized: // says nothing about the server
+		default:
+			req.Successes, req.Failures = 0, req.Failures+1
+		}
+		s.mu.Lock()
+		req.Backend = b.info()
+		s.mu.Unlock()
+		reply := s.opts.Decider.Health(&req)
+		req.Healthy, req.State = reply.Keep, reply.State
+		if reply.Timeout > 0 {
+			timeout = reply.Timeout
+		}
+		s.record(b, found, reply)
+
+		b.Server.Sweep()
+		if !b.probeNow.wait(ctx, clock, reply.Delay) || !signal(nil).wait(ctx, clock, minProbeSpacing-clock.Since(began)) {
+			return
+		}
+	}
+}
+
+func examine(answer upstream.Answer, err error, timedOut bool) finding {
+	f := finding{Answer: answer}
+	var netErr *net.OpError
+	switch {
+	case err != nil && timedOut:
+		f.outcome, f.silent, f.detail = abi.OutcomeTimeout, true, "/readyz did not answer in time"
+	case err != nil:
+		f.outcome, f.detail = abi.OutcomeConnectError, err.Error()
+		f.refused = errors.Is(err, syscall.ECONNREFUSED)
+		f.silent = !f.refused && errors.As(err, &netErr) && netErr.Op == "dial"
+	case answer.Code == http.StatusOK:
+		f.outcome = abi.OutcomeSuccess
+		if answer.Refused {
+			f.detail = "the server refuses the gateway's credentials (401)"
+		}
+	case answer.Code == http.StatusUnauthorized:
+		f.outcome, f.detail = abi.OutcomeUnauthorized, "the server refuses the gateway's credentials (401)"
+	case answer.Code == http.StatusLoopDetected:
+		f.outcome, f.detail = abi.OutcomeNotReady, "loop: this address leads back to the gateway itself; list the API servers under backends"
+	default:
+		f.outcome, f.detail = abi.OutcomeNotReady, fmt.Sprintf("/readyz answered %d%s", answer.Code, failedChecks(answer.Body))
+	}
+	return f
+}
+
+// failedChecks names the checks that a /readyz body marks with "[-]".
+func failedChecks(body []byte) string {
+	var names []string
+	for line := range bytes.Lines(body) {
+		if rest, ok := bytes.CutPrefix(line, []byte("[-]")); ok && len(names) < 3 {
+			name, _, _ := bytes.Cut(bytes.TrimSpace(rest), []byte(" "))
+			names = append(names, fmt.Sprintf("%.80s", name))
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return ", failing " + strings.Join(names, ", ")
+}
+
+// record applies a probe and the hook's verdict on it.
+func (s *Set) record(b *Backend, f finding, verdict abi.HealthReply) {
+	var silenced bool
+	s.update(func() {
+		now := s.opts.Clock.Now()
+		wasReady, wasHealthy, first := b.Ready(), b.healthy, !b.probed
+		b.probed, b.healthy = true, verdict.Keep
+		b.loop = f.Code == http.StatusLoopDetected
+		b.reached = f.outcome != abi.OutcomeTimeout && f.outcome != abi.OutcomeConnectError
+		if b.reached {
+			b.answered = now
+		}
+		switch f.outcome {
+		case abi.OutcomeSuccess, abi.OutcomeUnauthorized:
+			b.ready.Store(true)
+			if f.Reconnected || !wasReady || (b.healthy && !wasHealthy) {
+				b.incarnation++
+				b.fetchNow.raise()
+			}
+		case abi.OutcomeTimeout:
+			b.ready.Store(wasReady && b.healthy) // one slow probe is no evidence
+		default:
+			b.ready.Store(false)
+		}
+
+		b.reason = joinReasons(verdict.Reason, f.detail)
+		if first || b.healthy != wasHealthy {
+			b.history = append(b.history[max(0, len(b.history)+1-maxHistory):], status.Transition{Time: now, Healthy: b.healthy, Reason: b.reason})
+			s.logHealth(b)
+		}
+		silenced = f.silent && !b.healthy && slices.ContainsFunc(s.all(), func(o *Backend) bool { return o.healthy && o != s.entry })
+	})
+	// Only now, so that whatever these send elsewhere finds the new snapshot.
+	if silenced {
+		b.silence.fire()
+	}
+	if silenced || f.refused {
+		b.departure.fire()
+	}
+}
+
+func (s *Set) logHealth(b *Backend) {
+	switch {
+	case b.healthy:
+		s.opts.Logger.Info("backend is healthy", "backend", b.target.Address, "reason", b.reason)
+	case b == s.entry && !s.Snapshot().Indirect:
+		s.opts.Logger.Info("the kubeconfig's server is not in use", "server", b.target.Address, "reason", b.reason)
+	default:
+		s.opts.Logger.Warn("backend is unhealthy", "backend", b.target.Address, "reason", b.reason)
+	}
+}
+
+func joinReasons(reasons ...string) string {
+	return strings.Join(slices.DeleteFunc(reasons, func(r string) bool { return r == "" }), "; ")
+}
