@@ -158,3 +158,9 @@ func (v *View) has(at location) bool {
 		return v.Lists(at.Group, at.Version)
 	}
 }
+
+// IsPath reports whether path has the shape of a discovery document's.
+func IsPath(path string) bool {
+	_, ok := locate(path)
+	return ok
+}
