@@ -1,0 +1,1 @@
+policies: {route: {module: configmap://route.wasm}} # 200
