@@ -2,6 +2,7 @@ package wasm
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -36,13 +37,17 @@ type cache struct {
 }
 
 func newCache(o Options) cache {
-	c := cache{dir: o.CacheDir, logger: orDiscard(o.Logger)}
-	if c.dir == "" {
-		if home, err := os.UserCacheDir(); err == nil {
-			c.dir = filepath.Join(home, "policyhost", "compiled")
-		}
+	return cache{dir: cmp.Or(o.CacheDir, UserCacheDir()), logger: orDiscard(o.Logger)}
+}
+
+// UserCacheDir is where compiled code is kept by default. It is empty if the
+// user has no cache folder.
+func UserCacheDir() string {
+	home, err := os.UserCacheDir()
+	if err != nil {
+		return ""
 	}
-	return c
+	return filepath.Join(home, "policyhost", "compiled")
 }
 
 // use calls compile with the cache for one module, and again with none if that

@@ -1,0 +1,15 @@
+# The sandbox's test modules are committed, so that tests need no assembler.
+TEST_WAT := host/internal/wasm/wasmtest/guest.wat host/internal/wasm/meter/testdata/workout.wat
+TEST_WAT_STAMP := host/internal/wasm/wasmtest/assembled.txt
+HASH_TEST_WAT := git hash-object $(TEST_WAT) $(TEST_WAT:.wat=.wasm)
+
+LINT += lint-test-modules
+
+.PHONY: test-modules lint-test-modules bench-decisions
+test-modules: ## Reassemble the sandbox's test modules (needs wabt)
+	for wat in $(TEST_WAT); do wat2wasm --debug-names -o $${wat%.wat}.wasm $$wat || exit 1; done
+	$(HASH_TEST_WAT) > $(TEST_WAT_STAMP)
+
+lint-test-modules:
+	@$(HASH_TEST_WAT) | cmp -s - $(TEST_WAT_STAMP) || \
+		{ echo "a test module does not match its source: run 'make test-modules'" >&2; exit 1; }
