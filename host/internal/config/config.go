@@ -14,7 +14,8 @@ type Config struct {
 	TLS KeyPair `json:"tls"`
 	// Admin configures the read-only status listener.
 	Admin Admin `json:"admin"`
-	// StateDir holds checkpoints, pulled modules and the compile cache.
+	// StateDir holds checkpoints, pulled modules and the compile cache. Without
+	// it, the last two go to the user's cache folder.
 	StateDir string `json:"stateDir"`
 	// Log configures logging.
 	Log Log `json:"log"`
@@ -131,7 +132,8 @@ type Cluster struct {
 	// AllowedAddresses are the addresses or CIDR ranges in which more backends
 	// may be discovered. Empty allows none.
 	AllowedAddresses []string `json:"allowedAddresses"`
-	// TLSServerName is the name that backends' certificates must carry.
+	// TLSServerName is the name that backends' certificates must carry. The
+	// default is kubernetes.default.svc, and for the kubeconfig's server its own.
 	TLSServerName string `json:"tlsServerName"`
 	// ClientCAFile verifies client certificates.
 	ClientCAFile string `json:"clientCAFile"`
@@ -180,8 +182,8 @@ type Policies struct {
 
 // Policy is a plugin with its settings.
 type Policy struct {
-	// Module is a path, oci://REFERENCE, configmap://KEY or embed://NAME. Empty
-	// means the built-in plugin.
+	// Module is a path, oci://REFERENCE, embed://NAME or, in a ConfigMap,
+	// configmap://KEY. Empty means the built-in plugin.
 	Module string `json:"module"`
 	// SHA256 is a digest that the module must match.
 	SHA256 string `json:"sha256"`
@@ -232,7 +234,8 @@ type Registry struct {
 
 // Token is a file that holds a service account's current token.
 type Token struct {
-	// Cluster is the configured cluster that issues the token.
+	// Cluster is the configured cluster that issues the token. The default is the
+	// only one.
 	Cluster string `json:"cluster"`
 	// Namespace is the account's namespace.
 	Namespace string `json:"namespace"`
@@ -261,7 +264,7 @@ type Fleet struct {
 
 // FleetSecrets selects Secrets on a hub.
 type FleetSecrets struct {
-	// Cluster is the configured cluster that holds them.
+	// Cluster is the configured cluster that holds them. The default is the only one.
 	Cluster string `json:"cluster"`
 	// Namespace is their namespace. Empty means all.
 	Namespace string `json:"namespace"`
@@ -279,7 +282,8 @@ type ConfigSource struct {
 
 // ConfigMapRef names one entry of a ConfigMap.
 type ConfigMapRef struct {
-	// Cluster is the configured cluster that holds the ConfigMap.
+	// Cluster is the configured cluster that holds the ConfigMap. The default is
+	// the only one.
 	Cluster string `json:"cluster"`
 	// Namespace is the ConfigMap's namespace.
 	Namespace string `json:"namespace"`

@@ -46,7 +46,7 @@ func ParseDocument(name string, data []byte, registries []Registry) (Policies, e
 	if _, written := r.places["policies"]; !written && len(r.problems) == 0 {
 		ps.add("policies", `is required; write "policies: {}" for the built-in ones`)
 	}
-	ps.oneOf("apiVersion", d.APIVersion, APIVersion)
+	ps.choice("apiVersion", d.APIVersion)
 	ps.notNegative(&d)
 	ps.policies("policies", d.Policies)
 	ps.delivered(d.Policies, registries)

@@ -195,7 +195,7 @@ shutdown:
   timeout: 30
 `), Overrides{Environ: []string{"POLICYHOST_LOG_LEVEL=loud"}, Flags: map[string]string{"limits.maxRequests": "many"}})
 	want := `command line: limits.maxRequests: "many" is not a whole number
-$POLICYHOST_LOG_LEVEL: log.level: "loud" is not allowed; write debug or info or warn or error
+$POLICYHOST_LOG_LEVEL: log.level: "loud" is not one of: debug, info, warn, error
 gateway.yaml:1: unknown key "lisen"; the nearest known key is "listen"
 gateway.yaml:5: clusters[0]: duplicate key "kubeconfig", first set on line 4
 gateway.yaml:7: clusters[0].backends[0].address: "10.0.0.11" is not a host and port, as in 10.0.0.11:6443 or "[fd00::11]:6443"

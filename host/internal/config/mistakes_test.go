@@ -39,7 +39,7 @@ func TestEachMistakeNamesItsLineAndCause(t *testing.T) {
 		cluster("serverNames: a.test"):                ":4: clusters[0].serverNames: expected a list, found a single value; write [a.test]",
 		cluster("backends: [10.0.0.1]"):               `:4: clusters[0].backends[0]: expected a section of keys, found a single value; its keys include "address"`,
 		cluster("backends:\n  -\n"):                   ":5: clusters[0].backends[0]: this entry is empty",
-		a + "apiVersion: policyhost/v2":               `:3: apiVersion: "policyhost/v2" is not allowed`,
+		a + "apiVersion: policyhost/v2":               `:3: apiVersion: "policyhost/v2" is not one of`,
 		a + "waitForFiles: maybe":                     `:3: waitForFiles: "maybe" is neither true nor false`,
 		a + "shutdown: {delay: 1d}":                   `:3: shutdown.delay: "1d" is not a duration`,
 		a + "shutdown: {delay: -1s}":                  ":3: shutdown.delay: must not be negative",

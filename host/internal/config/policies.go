@@ -83,7 +83,7 @@ func (ps *problems) policies(key string, p Policies) {
 		if policy.OnError == "reject" && hook != "route" {
 			ps.add(key+".onError", `only the route hook can "reject"; the %s hook has no request to refuse`, hook)
 		} else {
-			ps.oneOf(key+".onError", policy.OnError, "default", "reject")
+			ps.choice(key+".onError", policy.OnError)
 		}
 		if size := int64(policy.MaxMemoryBytes); size >= 0 && size < 64<<10 || size > 4<<30 {
 			ps.add(key+".maxMemoryBytes", "must be between 64Ki and 4Gi, the least and the most that a wasm memory can hold")

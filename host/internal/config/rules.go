@@ -13,9 +13,19 @@ import (
 
 var hostName = regexp.MustCompile(`^[\w.-]{0,253}$`)
 
-func (ps *problems) oneOf(key, value string, allowed ...string) {
-	if !slices.Contains(allowed, value) {
-		ps.add(key, "%.80q is not allowed; write %s", value, strings.Join(allowed, " or "))
+// choices lists the values of a key that has only a few, by its last name.
+func choices(key string) []string {
+	return map[string][]string{
+		"apiVersion": {APIVersion},
+		"level":      {"debug", "info", "warn", "error"},
+		"format":     {"auto", "text", "json"},
+		"onError":    {"default", "reject"},
+	}[key[strings.LastIndex(key, ".")+1:]]
+}
+
+func (ps *problems) choice(key, value string) {
+	if allowed := choices(key); !slices.Contains(allowed, value) {
+		ps.add(key, "%.80q is not one of: %s", value, strings.Join(allowed, ", "))
 	}
 }
 

@@ -21,12 +21,12 @@ func (c *Config) Validate() error { return c.validate().err() }
 
 func (c *Config) validate() problems {
 	var ps problems
-	ps.oneOf("apiVersion", c.APIVersion, APIVersion)
+	ps.choice("apiVersion", c.APIVersion)
 	ps.notNegative(c)
 	ps.listeners(c)
 	ps.keyPair("tls", c.TLS)
-	ps.oneOf("log.level", c.Log.Level, "debug", "info", "warn", "error")
-	ps.oneOf("log.format", c.Log.Format, "auto", "text", "json")
+	ps.choice("log.level", c.Log.Level)
+	ps.choice("log.format", c.Log.Format)
 	ps.ranges("proxyProtocol.allowedAddresses", c.ProxyProtocol.AllowedAddresses)
 	ps.clusters(c)
 	ps.localPolicies("policies", c.Policies)
