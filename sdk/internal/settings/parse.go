@@ -21,6 +21,7 @@ const (
 type node struct {
 	kind  kind
 	text  string
+	bare  bool   // a number or a boolean, not in quotes
 	key   string // of a member of an object
 	items []node
 }
@@ -71,15 +72,15 @@ func (p *parser) value(depth int) (node, bool) {
 	case p.take("null"):
 		return node{}, true
 	case p.take("true"):
-		return node{kind: scalar, text: "true"}, true
+		return node{kind: scalar, text: "true", bare: true}, true
 	case p.take("false"):
-		return node{kind: scalar, text: "false"}, true
+		return node{kind: scalar, text: "false", bare: true}, true
 	}
 	start := p.pos
 	for p.pos < len(p.src) && strings.IndexByte("0123456789+-.eE", p.src[p.pos]) >= 0 {
 		p.pos++
 	}
-	return node{kind: scalar, text: p.src[start:p.pos]}, p.pos > start
+	return node{kind: scalar, text: p.src[start:p.pos], bare: true}, p.pos > start
 }
 
 func (p *parser) container(k kind, closer string, depth int) (node, bool) {

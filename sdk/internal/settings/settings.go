@@ -47,6 +47,10 @@ func assign(v reflect.Value, n node, path string) error {
 	case reflect.Slice:
 		return assignSlice(v, n, path)
 	}
+	if v.Kind() == reflect.String && n.bare {
+		// YAML has already turned 1.30 into 1.3, so this may not be what was written.
+		return problem(path, "want a string, got "+n.text+"; put it in quotes")
+	}
 	want, ok := assignScalar(v, n.text)
 	if want == "" {
 		return unsupported(v, path)
@@ -127,7 +131,11 @@ func assignSlice(v reflect.Value, n node, path string) error {
 	}
 	v.Set(reflect.MakeSlice(v.Type(), len(n.items), len(n.items)))
 	for i, item := range n.items {
-		if err := assign(v.Index(i), item, path+"["+strconv.Itoa(i)+"]"); err != nil {
+		path := path + "[" + strconv.Itoa(i) + "]"
+		if item.kind == null {
+			return problem(path, "the entry is empty")
+		}
+		if err := assign(v.Index(i), item, path); err != nil {
 			return err
 		}
 	}
@@ -145,8 +153,15 @@ func assignScalar(v reflect.Value, text string) (want string, ok bool) {
 		v.SetString(text)
 		return "a string", true
 	case v.Kind() == reflect.Bool:
-		v.SetBool(text == "true")
-		return "true or false", text == "true" || text == "false"
+		switch strings.ToLower(text) {
+		case "true", "yes", "on":
+			v.SetBool(true)
+		case "false", "no", "off":
+			v.SetBool(false)
+		default:
+			return "true or false", false
+		}
+		return "true or false", true
 	case v.CanInt():
 		bits := v.Type().Bits()
 		i, err := strconv.ParseInt(text, 10, bits)

@@ -1,11 +1,12 @@
 //! A JSON parser for settings, which the host has already encoded correctly.
 
-/// Strings, numbers and booleans are all kept as text, and the setting's type
-/// decides how to read it: YAML authors quote at random.
+/// Numbers and booleans are kept as text, and the setting's type decides how to
+/// read it: YAML authors quote at random.
 #[derive(Debug, PartialEq)]
 pub enum Json {
     Null,
-    Scalar(String),
+    Bare(String),
+    Quoted(String),
     List(Vec<Json>),
     Object(Vec<(String, Json)>),
 }
@@ -40,14 +41,14 @@ impl Parser<'_> {
         } else if self.take("[").is_some() {
             self.items("]", |p| p.value(depth + 1)).map(Json::List)
         } else if self.take("\"").is_some() {
-            self.string().map(Json::Scalar)
+            self.string().map(Json::Quoted)
         } else if self.take("null").is_some() {
             Some(Json::Null)
         } else {
             let source = self.0.trim_ascii_start();
             self.0 = source.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "+-.".contains(c));
             let word = &source[..source.len() - self.0.len()];
-            (!word.is_empty()).then(|| Json::Scalar(word.into()))
+            (!word.is_empty()).then(|| Json::Bare(word.into()))
         }
     }
 
@@ -104,7 +105,7 @@ mod tests {
 
     #[test]
     fn reads_nested_values_and_escapes() {
-        let list = Json::List(vec![Json::Scalar("1.5e3".into()), Json::Scalar("true".into()), Json::Null]);
+        let list = Json::List(vec![Json::Bare("1.5e3".into()), Json::Bare("true".into()), Json::Null]);
         let want = Json::Object(vec![("a".into(), list), ("éé\u{1f600}\n\"".into(), Json::Object(vec![]))]);
         assert_eq!(parse(SAMPLE), Some(want));
     }

@@ -89,12 +89,23 @@ impl<T: Setting> Setting for BTreeMap<String, T> {
     }
 }
 
+impl Setting for String {
+    fn convert(value: &Json, path: &str) -> Result<Self, String> {
+        match value {
+            Json::Quoted(text) => Ok(text.clone()),
+            // YAML has already turned 1.30 into 1.3, so this may not be what was written.
+            Json::Bare(text) => Err(format!("{path}: want a string, got {text}; put it in quotes")),
+            _ => Err(mismatch(path, "a string", value)),
+        }
+    }
+}
+
 macro_rules! scalars {
     ($($($type:ty)|+: $want:literal, $parse:expr;)+) => {$($(
         impl Setting for $type {
             fn convert(value: &Json, path: &str) -> Result<Self, String> {
                 let parse: fn(&str) -> Option<$type> = $parse;
-                let Json::Scalar(text) = value else { return Err(mismatch(path, $want, value)) };
+                let (Json::Bare(text) | Json::Quoted(text)) = value else { return Err(mismatch(path, $want, value)) };
                 parse(text).ok_or_else(|| mismatch(path, $want, value))
             }
         }
@@ -102,12 +113,19 @@ macro_rules! scalars {
 }
 
 scalars! {
-    String: "a string", |text| Some(text.into());
-    bool: "true or false", |text| text.parse().ok();
+    bool: "true or false", parse_bool;
     i32 | i64: "a whole number", |text| text.parse().ok();
     u32 | u64 | usize: "a whole number, 0 or more", |text| text.parse().ok();
     f64: "a number", |text| text.parse().ok().filter(|n: &f64| n.is_finite());
     Duration: r#"a duration with a unit, such as "30s" or "5m""#, parse_duration;
+}
+
+fn parse_bool(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
 }
 
 /// Reads Go's syntax, such as `1h30m` or `1.5s`, as the rest of the config does.
@@ -143,7 +161,7 @@ fn parse_duration(mut text: &str) -> Option<Duration> {
 fn mismatch(path: &str, want: &str, value: &Json) -> String {
     let got = match value {
         Json::Null => "nothing".into(),
-        Json::Scalar(text) => format!("\"{text}\""),
+        Json::Bare(text) | Json::Quoted(text) => format!("\"{text}\""),
         Json::List(_) => "a list".into(),
         Json::Object(_) => "a mapping".into(),
     };

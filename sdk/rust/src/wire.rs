@@ -21,7 +21,8 @@ pub fn decode<'a, M: Decode<'a>>(mut input: &'a [u8]) -> Option<M> {
         match tag & 7 {
             0 => message.field(tag >> 3, Value::Number(varint(&mut input)?))?,
             2 => {
-                let (bytes, rest) = usize::try_from(varint(&mut input)?).ok().and_then(|n| input.split_at_checked(n))?;
+                let (bytes, rest) =
+                    usize::try_from(varint(&mut input)?).ok().and_then(|n| input.split_at_checked(n))?;
                 message.field(tag >> 3, Value::Bytes(bytes))?;
                 input = rest;
             }

@@ -1,0 +1,52 @@
+apiVersion: policyhost/v1
+hook: route
+cases:
+  - name: every capable server may take an ordinary request
+    input: &request
+      verb: list
+      resource: services
+      candidates:
+        - {hostname: cp-1, version: v1.9.11}
+        - {hostname: cp-2, version: v1.31.0-rc.1}
+        - {hostname: cp-3, version: v1.31.4+k3s1}
+    want: {candidates: [0, 1, 2], status: 0}
+
+  - name: a client avoids servers of an earlier minor version, whatever their patch
+    input: &kubelet {<<: *request, userAgent: kubelet/v1.31.9 (linux/amd64) kubernetes/af64d83}
+    want: {candidates: [1, 2]}
+
+  - name: unless that is turned off
+    settings: {avoidOlderThanClient: false}
+    input: *kubelet
+    want: {candidates: [0, 1, 2]}
+
+  - name: a client newer than every server is still served
+    input: {<<: *request, userAgent: kubectl/v1.40.0}
+    want: {candidates: [0, 1, 2]}
+
+  - name: a server of unknown version is not taken for old
+    input: {<<: *kubelet, candidates: [{version: v1.30.0}, {hostname: cp-4}]}
+    want: {candidates: [1]}
+
+  - name: client-go's placeholder is no version
+    input: {<<: *request, userAgent: manager/v0.0.0 (linux/amd64) kubernetes/v1.31}
+    want: {candidates: [0, 1, 2]}
+
+  - name: preferred servers take all that they can
+    settings: {prefer: [cp-1, cp-3]}
+    input: *request
+    want: {candidates: [0, 2]}
+
+  - name: but not a client that they are too old for
+    settings: {prefer: [cp-1]}
+    input: *kubelet
+    want: {candidates: [1, 2]}
+
+  - name: a preference for an absent server changes nothing
+    settings: {prefer: [cp-9]}
+    input: *request
+    want: {candidates: [0, 1, 2]}
+
+  - name: an empty hostname would match every unidentified server
+    settings: {prefer: [""]}
+    wantError: "prefer: a hostname is empty"
