@@ -126,7 +126,9 @@ func TestConfigHoldsNoneOfTheBaseCredentialsAndNamesItsAccount(t *testing.T) {
 	o.Config.Host = strings.Replace(o.Config.Host, "://", "://root:hunter2@", 1)
 	o.Config.CertData, o.Config.KeyData = c.Admin.CertPEM, c.Admin.KeyPEM
 	o.Config.Impersonate.UserName = "root"
-	o.Config.Wrap(func(rt http.RoundTripper) http.RoundTripper { return transport.NewBearerAuthRoundTripper(keys.AdminToken, rt) })
+	o.Config.Wrap(func(rt http.RoundTripper) http.RoundTripper {
+		return transport.NewBearerAuthRoundTripper(keys.AdminToken, rt)
+	})
 	b := newBuilder(t, o)
 
 	if config := b.ConfigOrDie("worker"); config.BearerToken != "" || config.KeyData != nil || strings.Contains(config.Host, "hunter2") {

@@ -1,0 +1,33 @@
+package tether
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"go.uber.org/goleak"
+	"k8s.io/client-go/rest"
+)
+
+func TestRequestsEndWithTheOwnerAndSayWhy(t *testing.T) {
+	defer goleak.VerifyNone(t)
+	life, end := context.WithCancelCause(t.Context())
+	cause := errors.New("the owner has stopped")
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		end(cause)
+		<-r.Context().Done()
+	}))
+	defer server.Close()
+
+	client, err := rest.HTTPClientFor(Bind(life, &rest.Config{Host: server.URL}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, request := range []string{"in flight", "sent later"} {
+		if _, err := client.Get(server.URL); !errors.Is(err, cause) {
+			t.Errorf("a request %s got %v", request, err)
+		}
+	}
+}
