@@ -181,7 +181,12 @@ func problems(h status.Host) *table {
 			add("cluster/"+c.Name, "not connected: "+reason)
 		}
 	}
-	eachPolicy(h, func(name string, p status.Policy) { add("policy/"+name, p.LastError) })
+	eachPolicy(h, func(name string, p status.Policy) {
+		add("policy/"+name, p.LastError)
+		if p.Shadow != nil {
+			add("shadow/"+name, p.Shadow.LastError)
+		}
+	})
 	for _, token := range h.Tokens {
 		add("token/"+token.Name, token.Error)
 	}

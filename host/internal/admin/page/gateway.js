@@ -35,6 +35,7 @@ function shadowView({ hook, shadow }) {
     h("summary", null, `The ${hook} shadow ${shadow.module}: `,
       h("strong", { class: shadow.disagreements > 0 && "warn" }, plural(shadow.disagreements, "disagreement")),
       ` in ${plural(shadow.calls, "call")}, ${plural(shadow.errors, "fault")}, ${count(shadow.dropped)} skipped`),
+    shadow.lastError && h("p", { key: "fault", class: "prose" }, `Last fault: ${shadow.lastError}`),
     shadow.examples?.length > 0
       ? table(["Time", "Input", "Active answer", "Shadow's answer"], shadow.examples.map((e) =>
         h("tr", { key: e.time }, cell(timeOfDay(e.time)), json(e.input), json(e.active), json(e.shadow))))
