@@ -6,7 +6,7 @@ import "time"
 
 // Config is everything that a host is told. A field left zero takes its default.
 type Config struct {
-	// APIVersion is policyhost/v1.
+	// APIVersion is the version of this format.
 	APIVersion string `json:"apiVersion"`
 	// Listen is the address that clients connect to.
 	Listen string `json:"listen"`
@@ -67,9 +67,9 @@ type Admin struct {
 
 // Log configures logging.
 type Log struct {
-	// Level is debug, info, warn or error.
+	// Level is one of debug, info, warn and error.
 	Level string `json:"level"`
-	// Format is text, json, or auto: text on a terminal and JSON elsewhere.
+	// Format is one of text, json and auto: text on a terminal, JSON elsewhere.
 	Format string `json:"format"`
 	// Access logs every request with the server's Audit-Id.
 	Access bool `json:"access"`
@@ -187,7 +187,7 @@ type Policy struct {
 	Module string `json:"module"`
 	// SHA256 is a digest that the module must match.
 	SHA256 string `json:"sha256"`
-	// Settings go to the plugin, which validates them at load.
+	// Settings are given to the plugin, which validates them at load.
 	Settings map[string]any `json:"settings"`
 	// OnError is "default", to let the built-in policy decide when the plugin
 	// fails, or, for route only, "reject", to answer 503.
@@ -206,7 +206,7 @@ type Shadow struct {
 	Module string `json:"module"`
 	// SHA256 is a digest that the module must match.
 	SHA256 string `json:"sha256"`
-	// Settings go to the plugin.
+	// Settings are given to the plugin.
 	Settings map[string]any `json:"settings"`
 }
 

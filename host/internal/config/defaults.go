@@ -2,6 +2,7 @@ package config
 
 import (
 	"os"
+	"reflect"
 	"strings"
 	"time"
 )
@@ -91,6 +92,15 @@ func (p *Policy) fillDefaults() {
 	if p.Shadow != nil {
 		canonicalDigest(&p.Shadow.SHA256)
 	}
+}
+
+// IsDefault reports whether p, with its defaults filled in, decides as a policy
+// that was left out would. A shadow decides nothing.
+func (p *Policy) IsDefault() bool {
+	var unset Policy
+	unset.fillDefaults()
+	unset.Shadow = p.Shadow
+	return reflect.DeepEqual(*p, unset)
 }
 
 func fill[T comparable](field *T, value T) {

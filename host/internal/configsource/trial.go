@@ -66,22 +66,20 @@ func newTrial(policies config.Policies, now time.Time, length time.Duration, bef
 		}
 		t.symptoms = append(t.symptoms, s)
 	}
-	custom := func(p *config.Policy) bool { return p.Module != "" || len(p.Settings) > 0 }
-
 	for hook, policy := range policies.All() {
-		if policy.Module != "" {
-			watch(false, failing(hook, policy.Module))
+		if !policy.IsDefault() {
+			watch(false, failing(hook, cmp.Or(policy.Module, "builtin")))
 		}
 	}
-	if custom(policies.Route) || policies.Route.OnError == "reject" {
+	if !policies.Route.IsDefault() {
 		watch(false, refusing(after))
 	}
-	if custom(policies.Discovery) {
+	if !policies.Discovery.IsDefault() {
 		watch(false, func(v Vitals) (string, bool) {
 			return when(v.CoreHidden, "the discovery policy hides the core API"), false
 		})
 	}
-	if custom(policies.Lease) || custom(policies.Health) {
+	if !policies.Lease.IsDefault() || !policies.Health.IsDefault() {
 		watch(before.NoMember, func(v Vitals) (string, bool) {
 			return when(v.NoMember, "the lease and health policies leave no backend usable, though some are ready"), false
 		})

@@ -35,6 +35,7 @@ func TestTrialVerdicts(t *testing.T) {
 		{"rare calls all fail", route, func(s uint64) Vitals { return calls("route", s/20, s/20) }, "103s: the route plugin"},
 		{"its one call fails", route, func(uint64) Vitals { return calls("route", 1, 1) }, "120s: passed"},
 		{"a built-in plugin fails", route, func(s uint64) Vitals { return calls("lease", 100*s, 100*s) }, "60s: passed"},
+		{"a built-in plugin is given no time", "lease: {timeout: 1ns}", func(s uint64) Vitals { return calls("lease", 100*s, 100*s) }, "4s: the lease plugin builtin"},
 		{"it is rested", route, func(uint64) Vitals { return Vitals{Resting: []string{"route"}} }, "4s: the route plugin configmap://r keeps failing"},
 
 		{"nearly all refused", route, func(s uint64) Vitals { return Vitals{Refused: 97 * s, Requests: 1e6 + 100*s} },
