@@ -40,7 +40,7 @@ func SimulatedClusterConfig(name string, c *kubetest.Cluster, dir string) (strin
 
 // Preamble returns the keys listen, tls, stateDir and, last, admin.
 func Preamble(pki string) string {
-	return "listen: ${LISTEN}\ntls: " + keyPair(pki, "apiserver") + "\nstateDir: state\nadmin:\n  listen: ${ADMIN}\n"
+	return "listen: ${LISTEN}\ntls: " + KeyPair(pki, "apiserver") + "\nstateDir: state\nadmin:\n  listen: ${ADMIN}\n"
 }
 
 // ClusterConfig returns one item of clusters, which carries certificates on.
@@ -48,7 +48,7 @@ func ClusterConfig(name, pki, kubeconfig string, backends []config.Backend) stri
 	var item strings.Builder
 	fmt.Fprintf(&item, "  - name: %s\n    kubeconfig: %q\n", name, kubeconfig)
 	fmt.Fprintf(&item, "    clientCAFile: %q\n", filepath.Join(pki, "ca.crt"))
-	fmt.Fprintf(&item, "    frontProxy: %s\n", keyPair(pki, keys.FrontProxyName))
+	fmt.Fprintf(&item, "    frontProxy: %s\n", KeyPair(pki, keys.FrontProxyName))
 	if len(backends) > 0 {
 		item.WriteString("    backends:\n")
 	}
@@ -58,7 +58,8 @@ func ClusterConfig(name, pki, kubeconfig string, backends []config.Backend) stri
 	return item.String()
 }
 
-func keyPair(dir, name string) string {
+// KeyPair returns the value of a key such as tls, for name.crt and name.key in dir.
+func KeyPair(dir, name string) string {
 	stem := filepath.Join(dir, name)
 	return fmt.Sprintf("{certFile: %q, keyFile: %q}", stem+".crt", stem+".key")
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"runtime"
 	"testing"
 	"time"
 
@@ -87,6 +88,14 @@ func NeedLeases(t testing.TB, l *lab.Lab) {
 	t.Helper()
 	if !l.Leases {
 		LeaveOut(t, errors.New("identity leases need a hostname for each server, which needs unshare and user namespaces"))
+	}
+}
+
+// NeedLinux leaves the test out on other systems.
+func NeedLinux(t testing.TB) {
+	t.Helper()
+	if runtime.GOOS != "linux" {
+		LeaveOut(t, errors.New("it needs Linux"))
 	}
 }
 

@@ -1,0 +1,176 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/policyhost/policyhost/host/test/e2e/harness"
+	"github.com/policyhost/policyhost/internal/lab/keys"
+	"github.com/policyhost/policyhost/internal/lab/ports"
+	"github.com/policyhost/policyhost/internal/lab/process"
+)
+
+const (
+	gatewayName      = "policyhost"
+	reverseProxyName = "httputil.ReverseProxy"
+	haproxyHTTP1Name = "HAProxy, HTTP/1.1 upstream"
+	haproxyHTTP2Name = "HAProxy, HTTP/2 upstream"
+)
+
+// kind is a proxy that can be started.
+type kind struct {
+	name  string
+	start func(context.Context) (*proxy, error)
+}
+
+// proxy is a running contender. Each balances over all the origin's servers,
+// with TLS on both sides and HTTP/2 to the client.
+type proxy struct {
+	address string
+	pid     int
+	stop    func()
+	gateway *harness.Gateway // nil for the others
+}
+
+func (b *bench) chooseKinds() error {
+	haproxy, missing := exec.LookPath("haproxy")
+	if missing != nil {
+		haproxy, missing = exec.LookPath("/usr/sbin/haproxy")
+	}
+	known := map[string]kind{
+		"policyhost": {gatewayName, b.startGateway},
+		"httputil":   {reverseProxyName, b.startReverseProxy},
+		"haproxy-h1": {haproxyHTTP1Name, func(ctx context.Context) (*proxy, error) { return b.startHAProxy(ctx, haproxy, "http/1.1") }},
+		"haproxy-h2": {haproxyHTTP2Name, func(ctx context.Context) (*proxy, error) { return b.startHAProxy(ctx, haproxy, "h2") }},
+	}
+	for name := range strings.SplitSeq(b.contenders, ",") {
+		k, ok := known[name]
+		switch {
+		case !ok:
+			return fmt.Errorf("-contenders: there is no %q; see -h", name)
+		case strings.HasPrefix(name, "haproxy") && missing != nil:
+			fmt.Fprintf(b.report, "Left out %s: haproxy is not on PATH.\n", k.name)
+		default:
+			b.kinds = append(b.kinds, k)
+		}
+	}
+	if missing == nil && strings.Contains(b.contenders, "haproxy") {
+		banner, _ := exec.Command(haproxy, "-v").Output()
+		words := strings.Fields(string(banner))
+		fmt.Fprintf(b.report, "%s.\n", strings.Join(words[:min(3, len(words))], " "))
+	}
+	return nil
+}
+
+// newGateway returns a gateway that is ready and uses all of its backends.
+func (b *bench) newGateway(ctx context.Context, config string, backends int) (*harness.Gateway, error) {
+	// Without a stateDir, gateways share the user's compile cache and start warm.
+	config = strings.Replace(harness.Profiling(config), "stateDir: state\n", "", 1)
+	g, err := harness.NewGateway(harness.GatewayOptions{Config: config, Binary: b.binary})
+	if err != nil {
+		return nil, err
+	}
+	if err = g.Start(ctx); err == nil {
+		err = g.AwaitBackends(ctx, backends)
+	}
+	if err != nil {
+		g.Close()
+		return nil, err
+	}
+	return g, nil
+}
+
+func (b *bench) startGateway(ctx context.Context) (*proxy, error) {
+	g, err := b.newGateway(ctx, b.origin.gatewayConfig, servers)
+	if err != nil {
+		return nil, err
+	}
+	return &proxy{address: g.Address, pid: g.PID(), stop: g.Close, gateway: g}, nil
+}
+
+// reverseProxyVariable makes this program the plain Go proxy. It holds the
+// folder of certificates and then the servers' addresses, one to a line.
+const reverseProxyVariable = "BENCH_REVERSE_PROXY"
+
+func serveIfReverseProxy() {
+	lines := strings.Split(os.Getenv(reverseProxyVariable), "\n")
+	if len(lines) < 2 {
+		return
+	}
+	set, err := keys.Load(lines[0])
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	fmt.Println("listening", harness.NewRoundRobin(set, lines[1:]...).Address)
+	select {}
+}
+
+func (b *bench) startReverseProxy(ctx context.Context) (*proxy, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(self)
+	cmd.Env = append(os.Environ(), reverseProxyVariable+"="+b.origin.group.Dir+"\n"+strings.Join(b.origin.addresses(), "\n"))
+	child, err := b.origin.group.Start("httputil", cmd)
+	if err != nil {
+		return nil, err
+	}
+	p := &proxy{pid: child.PID(), stop: child.Kill}
+	return p, child.Await(ctx, func(context.Context) error {
+		_, err := fmt.Sscanf(child.Log(), "listening %s\n", &p.address)
+		return err
+	})
+}
+
+// haproxyConfig is tuned where that helps it here: connections are always
+// reused, and larger buffers and windows than the defaults carry large replies.
+const haproxyConfig = `global
+  maxconn 2000
+  tune.bufsize 65536
+  tune.h2.initial-window-size 1048576
+defaults
+  mode http
+  timeout connect 30s
+  timeout client 1h
+  timeout server 1h
+listen api
+  bind %s ssl crt "%s" alpn h2,http/1.1
+  balance roundrobin
+  http-reuse always
+  option httpchk GET /readyz
+  default-server ssl verify required ca-file "%s" verifyhost %s alpn %s check check-alpn http/1.1 inter 1s fall 30
+`
+
+func (b *bench) startHAProxy(ctx context.Context, program, upstream string) (*proxy, error) {
+	port, err := ports.Reserve("127.0.0.1")
+	if err != nil {
+		return nil, err
+	}
+	defer port.Release()
+	dir := b.origin.group.Dir
+	pem, file := filepath.Join(dir, "haproxy.pem"), filepath.Join(dir, "haproxy.cfg")
+	config := fmt.Sprintf(haproxyConfig, port, pem, filepath.Join(dir, "ca.crt"), keys.ServerName, upstream)
+	for i, address := range b.origin.addresses() {
+		config += fmt.Sprintf("  server s%d %s\n", i, address)
+	}
+	pair := slices.Concat(b.origin.Serving.CertPEM, b.origin.Serving.KeyPEM)
+	if err := errors.Join(os.WriteFile(pem, pair, 0o600), os.WriteFile(file, []byte(config), 0o600)); err != nil {
+		return nil, err
+	}
+	child, err := b.origin.group.Start("haproxy", exec.Command(program, "-db", "-f", file))
+	if err != nil {
+		return nil, err
+	}
+	client := b.origin.Client(keys.Admin())
+	defer client.CloseIdleConnections()
+	p := &proxy{address: port.String(), pid: child.PID(), stop: child.Kill}
+	return p, child.Await(ctx, process.AnswersOK(client, "https://"+p.address+"/readyz"))
+}

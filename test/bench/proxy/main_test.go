@@ -1,0 +1,52 @@
+package main
+
+import (
+	"encoding/xml"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/policyhost/policyhost/host/test/e2e/harness"
+)
+
+func TestMain(m *testing.M) {
+	serveIfReverseProxy()
+	os.Exit(m.Run())
+}
+
+func TestEveryPartReportsOnEveryContender(t *testing.T) {
+	harness.NeedLinux(t)
+	harness.Program(t, "haproxy")
+	o := options{
+		binary: harness.Binary(t), out: t.TempDir(), rounds: 1, window: 20 * time.Millisecond, watches: 11, clusters: 2,
+		parts: "small,large,watches,idle,clusters", contenders: "policyhost,httputil,haproxy-h1,haproxy-h2",
+	}
+	var report strings.Builder
+	harness.Must(t, run(t.Context(), &report, io.Discard, o))
+	for start, rows := range map[string]int{gatewayName: 4, reverseProxyName: 4, haproxyHTTP1Name: 3, haproxyHTTP2Name: 4, "warm": 1, "20": 1} {
+		if got := strings.Count(report.String(), "\n| "+start+" |"); got != rows {
+			t.Errorf("%d rows for %s, want %d, in:\n%s", got, start, rows, &report)
+		}
+	}
+	var plot struct {
+		Bars []struct{} `xml:"rect"`
+	}
+	svg, err := os.ReadFile(filepath.Join(o.out, "proxy.svg"))
+	harness.Must(t, err)
+	if err := xml.Unmarshal(svg, &plot); err != nil || len(plot.Bars) != 1+3*4 {
+		t.Errorf("the plot has %d rectangles, %v", len(plot.Bars), err)
+	}
+}
+
+func TestASeriesShowsItsMedianAndSpreadAndPairsByRound(t *testing.T) {
+	ours, theirs := series{30, 100, 10, 20}, series{60, 400, 10, 40}
+	if got := ours.String(); got != "25.0 (10.0 to 100)" {
+		t.Error(got)
+	}
+	if got := ours.over(theirs).String(); got != "0.50 (0.25 to 1.00)" {
+		t.Error(got)
+	}
+}
