@@ -28,3 +28,7 @@ lint-tools: lint-go
 
 test-tools:
 	$(GO) -C tools test ./...
+
+.PHONY: screenshot
+screenshot: ## Retake docs/images/admin.png on real servers
+	SCREENSHOTS='$(CURDIR)/docs/images' $(GO) -C test test -tags screenshot -count 1 -v -run TestScreenshot ./e2e/ops
