@@ -2,6 +2,7 @@ package peers
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -147,7 +148,7 @@ func (s *Set) record(b *Backend, f finding, verdict abi.HealthReply) {
 			b.ready.Store(false)
 		}
 
-		b.reason = joinReasons(verdict.Reason, f.detail)
+		b.reason = cmp.Or(joinReasons(verdict.Reason, f.detail), "ready")
 		if first || b.healthy != wasHealthy {
 			b.history = append(b.history[max(0, len(b.history)+1-maxHistory):], status.Transition{Time: now, Healthy: b.healthy, Reason: b.reason})
 			s.logHealth(b)

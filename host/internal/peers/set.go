@@ -79,11 +79,10 @@ type Set struct {
 }
 
 // New dials nothing. The configured backends are in the first Snapshot.
-func New(opts Options) (*Set, error) {
+func New(opts Options) *Set {
 	s := &Set{opts: opts, relist: newSignal()}
 	s.client = kube.New("https://cluster", s)
-	var err error
-	s.leases, err = leases.New(leases.Options{
+	s.leases, _ = leases.New(leases.Options{ // only a selector of our own could be refused
 		Client:  s.client,
 		Cluster: opts.Cluster,
 		Decider: opts.Decider,
@@ -91,11 +90,8 @@ func New(opts Options) (*Set, error) {
 		Logger:  opts.Logger,
 		Clock:   opts.Clock,
 	})
-	if err != nil {
-		return nil, err
-	}
 	s.update(func() { s.apply(s.list(nil, nil, nil)) })
-	return s, nil
+	return s
 }
 
 // Snapshot returns the current state. It never blocks.

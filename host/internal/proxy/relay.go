@@ -1,0 +1,138 @@
+package proxy
+
+import (
+	"context"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"time"
+)
+
+// departureSpread is the period over which a lost backend's watches are ended,
+// so that their clients do not all return at once.
+const departureSpread = 2 * time.Second
+
+// relay passes a backend's response on, and closes it.
+func (x *exchange) relay(r *reply) {
+	defer r.close()
+	if r.StatusCode == http.StatusSwitchingProtocols {
+		x.tunnel(r)
+		return
+	}
+	header := x.w.Header()
+	copyEndToEnd(header, r.Header)
+	if _, ok := header["Content-Type"]; !ok {
+		header["Content-Type"] = nil // or net/http would guess one
+	}
+	x.answered(r.StatusCode)
+	x.w.WriteHeader(r.StatusCode)
+	for _, part := range r.held {
+		if len(part) == 0 {
+			continue
+		}
+		if _, err := x.w.Write(part); err != nil {
+			return
+		}
+	}
+
+	var err error
+	switch {
+	case r.complete:
+	case x.shape == shapePlain || r.StatusCode >= http.StatusMultipleChoices:
+		err = x.copyPlain(r)
+	default:
+		err = x.copyStream(r)
+	}
+	// A watch that breaks off simply ends, and its client resumes. Any other
+	// response must not look whole, and has no room left for a Status.
+	if err != nil && x.shape != shapeWatch && x.r.Context().Err() == nil {
+		r.peer.Failed()
+		panic(http.ErrAbortHandler)
+	}
+	for name, values := range r.Trailer {
+		header[http.TrailerPrefix+name] = values
+	}
+}
+
+// copyPlain and copyStream return the backend's error only: a client that has
+// left needs no telling.
+func (x *exchange) copyPlain(r *reply) error {
+	size := mediumBuffer
+	if r.charged > 0 {
+		size = largeBuffer
+	}
+	r.release()
+	buffer := x.h.buffers.get(size)
+	defer x.h.buffers.put(buffer)
+	for {
+		n, err := fill(r.Body, buffer)
+		if n > 0 {
+			if _, err := x.w.Write(buffer[:n]); err != nil {
+				return nil
+			}
+		}
+		if err != nil {
+			return ignoreEOF(err)
+		}
+	}
+}
+
+// copyStream flushes whatever arrives. It waits with a small buffer, since most
+// watches are idle most of the time, and borrows a larger one during a burst.
+func (x *exchange) copyStream(r *reply) error {
+	r.release()
+	r.startStream()
+	defer context.AfterFunc(x.h.closed, r.cancel)()
+	if x.shape == shapeWatch {
+		defer context.AfterFunc(r.peer.Departed(), func() { x.endWithin(r, departureSpread) })()
+		defer context.AfterFunc(x.h.draining, func() { x.endWithin(r, time.Duration(x.h.spread.Load())) })()
+	}
+	client := http.NewResponseController(x.w)
+	idle := make([]byte, smallBuffer)
+	var burst bool
+	for {
+		if err := client.Flush(); err != nil && x.r.Context().Err() != nil {
+			return nil
+		}
+		buffer := idle
+		if burst {
+			buffer = x.h.buffers.get(mediumBuffer)
+		}
+		n, err := r.Body.Read(buffer)
+		var gone error
+		if n > 0 {
+			_, gone = x.w.Write(buffer[:n])
+		}
+		if burst {
+			x.h.buffers.put(buffer)
+		}
+		if gone != nil {
+			return nil
+		}
+		if err != nil {
+			return ignoreEOF(err)
+		}
+		burst = n == len(buffer)
+	}
+}
+
+// endWithin ends a watch at a random moment of the next period.
+func (x *exchange) endWithin(r *reply, period time.Duration) {
+	defer r.cancel()
+	if period <= 0 {
+		return
+	}
+	timer := x.h.opts.Clock.NewTimer(rand.N(period))
+	defer timer.Stop()
+	select {
+	case <-timer.C():
+	case <-r.ctx.Done():
+	}
+}
+
+func ignoreEOF(err error) error {
+	if err == io.EOF {
+		return nil
+	}
+	return err
+}

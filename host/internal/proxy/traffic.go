@@ -1,0 +1,164 @@
+package proxy
+
+import (
+	"cmp"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/policyhost/policyhost/host/internal/status"
+)
+
+const auditHeader = "Audit-Id"
+
+// retryCause is why an attempt is made after another.
+type retryCause int
+
+const (
+	causeNone retryCause = iota
+	causeUnsent
+	causeUnprocessed
+	causeReadFailed
+	causeNotFound
+	causeNotReady
+	causeCount
+)
+
+func (c retryCause) String() string {
+	return [...]string{"none", "connect", "unprocessed", "read_failed", "not_found", "not_ready"}[c]
+}
+
+// traffic counts one cluster's requests. Every key comes from a fixed set or
+// from discovery, so callers cannot make it grow.
+type traffic struct {
+	retries                    [causeCount]atomic.Uint64
+	retriesDenied, proxyErrors atomic.Uint64
+	refused, discovery         atomic.Uint64
+	streams                    atomic.Int64
+	latency                    status.Histogram
+
+	mu       sync.Mutex
+	requests map[requestKey]uint64
+	rerouted map[rerouteKey]uint64
+}
+
+type requestKey struct {
+	verb string
+	code int
+}
+
+type rerouteKey struct {
+	resource schema.GroupVersionResource
+	code     int
+}
+
+func (x *exchange) countDecision(refused bool) {
+	if x.routed {
+		return
+	}
+	x.routed = true
+	x.h.opts.Decisions.Asked.Add(1)
+	if refused {
+		x.h.opts.Decisions.Refused.Add(1)
+		x.h.traffic.refused.Add(1)
+	}
+}
+
+// answered counts a request when its status is known, which for a watch is long
+// before it ends.
+func (x *exchange) answered(code int) {
+	x.code = code
+	// Nothing more will be sent, and a watch should not keep it for hours.
+	x.h.opts.Limits.refund(x.body.charged)
+	x.body, x.header = body{}, nil
+	x.missing.close()
+
+	t := &x.h.traffic
+	t.latency.Observe(x.h.opts.Clock.Since(x.began))
+	if code != codeClientGone && http.StatusText(code) == "" {
+		code -= code % 100 // what is behind a proxy subresource may say anything
+	}
+	verb := "other"
+	switch x.info.Verb {
+	case "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection":
+		verb = x.info.Verb
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.requests == nil {
+		t.requests, t.rerouted = map[requestKey]uint64{}, map[rerouteKey]uint64{}
+	}
+	t.requests[requestKey{verb, code}]++
+	if x.skewed {
+		t.rerouted[rerouteKey{schema.GroupVersionResource{Group: x.info.APIGroup, Version: x.info.APIVersion, Resource: x.info.Resource}, code}]++
+	}
+}
+
+// finish runs when the response has ended.
+func (x *exchange) finish() {
+	opts := &x.h.opts
+	if x.counted {
+		opts.Limits.exit()
+	}
+	if !opts.AccessLog() {
+		return
+	}
+	var user string
+	if x.identity != nil {
+		user = x.identity.User
+	}
+	// The query is left out: it holds the commands of exec, and whatever a
+	// caller sends through a proxy subresource.
+	opts.Logger.LogAttrs(x.r.Context(), slog.LevelInfo, "request",
+		slog.String("verb", x.info.Verb),
+		slog.String("path", x.r.URL.Path),
+		slog.Int("code", x.code),
+		slog.String("backend", x.backend),
+		slog.Duration("duration", opts.Clock.Since(x.began)),
+		slog.String("auditID", cmp.Or(x.auditID, x.w.Header().Get(auditHeader))),
+		slog.String("client", x.r.RemoteAddr),
+		slog.String("user", user),
+		slog.String("userAgent", x.r.UserAgent()))
+}
+
+// Decisions counts, across handlers, the requests that a route policy was asked
+// about and those that it refused.
+type Decisions struct{ Asked, Refused atomic.Uint64 }
+
+// Report fills in a cluster's traffic.
+func (h *Handler) Report(out *status.Cluster) {
+	t := &h.traffic
+	out.Discovery.Requests = t.discovery.Load()
+	report := status.Traffic{
+		Retries:       map[string]uint64{},
+		RetriesDenied: t.retriesDenied.Load(),
+		ProxyErrors:   t.proxyErrors.Load(),
+		Refused:       t.refused.Load(),
+		Streams:       t.streams.Load(),
+		Latency:       t.latency.Snapshot(),
+	}
+	for cause := causeNone + 1; cause < causeCount; cause++ {
+		report.Retries[cause.String()] = t.retries[cause].Load()
+	}
+	t.mu.Lock()
+	for key, count := range t.requests {
+		report.Requests = append(report.Requests, status.RequestCount{Verb: key.verb, Code: key.code, Count: count})
+	}
+	for key, count := range t.rerouted {
+		report.Rerouted = append(report.Rerouted, status.RerouteCount{
+			GroupVersion: key.resource.GroupVersion().String(), Resource: key.resource.Resource, Code: key.code, Count: count,
+		})
+	}
+	t.mu.Unlock()
+	slices.SortFunc(report.Requests, func(a, b status.RequestCount) int {
+		return cmp.Or(cmp.Compare(a.Verb, b.Verb), a.Code-b.Code)
+	})
+	slices.SortFunc(report.Rerouted, func(a, b status.RerouteCount) int {
+		return cmp.Or(cmp.Compare(a.GroupVersion, b.GroupVersion), cmp.Compare(a.Resource, b.Resource), a.Code-b.Code)
+	})
+	out.Traffic = report
+}
