@@ -1,0 +1,204 @@
+package gateway
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/clock"
+
+	"github.com/policyhost/policyhost/host/internal/access"
+	"github.com/policyhost/policyhost/host/internal/authn"
+	"github.com/policyhost/policyhost/host/internal/config"
+	"github.com/policyhost/policyhost/host/internal/kube"
+	"github.com/policyhost/policyhost/host/internal/link"
+	"github.com/policyhost/policyhost/host/internal/peers"
+	"github.com/policyhost/policyhost/host/internal/policy"
+	"github.com/policyhost/policyhost/host/internal/proxy"
+	"github.com/policyhost/policyhost/host/internal/upstream"
+)
+
+// credentials are a cluster's keys, each kept current by its own owner.
+type credentials struct {
+	access     *access.Source
+	frontProxy watched[tls.Certificate]
+	clientCA   watched[x509.CertPool]
+}
+
+// cluster wires together the packages that serve one control plane. Nothing in
+// it is shared with another cluster but the policies and the limits.
+type cluster struct {
+	name string
+	credentials
+	policies atomic.Pointer[policy.Set]
+	upstream *upstream.Credentials
+	peers    *peers.Set
+	merged   mergedView
+	authn    *authn.Authenticator
+	link     *link.Link
+	handler  *proxy.Handler
+	refused  chan struct{} // a backend's probe got a 401
+	logger   *slog.Logger
+	clock    clock.Clock
+}
+
+func (b *builder) cluster(spec config.Cluster, keys credentials) (*cluster, *part) {
+	g, top := b.Gateway, b.next.config
+	c := &cluster{
+		name:        spec.Name,
+		credentials: keys,
+		upstream:    upstream.NewCredentials(keys.access.Config, keys.frontProxy.get),
+		refused:     make(chan struct{}, 1),
+		logger:      g.opts.Logger.With("cluster", spec.Name),
+		clock:       g.opts.Clock,
+	}
+	c.policies.Store(b.next.active.of(spec.Name))
+	decider := Decider{c.policies.Load}
+	extension := g.opts.Extensions[spec.Name]
+	via := "1.1 policyhost-" + rand.Text()
+
+	var allowed []netip.Prefix
+	for _, text := range spec.AllowedAddresses {
+		prefix, _ := config.ParseRange(text) // validated with the config
+		allowed = append(allowed, prefix)
+	}
+	c.peers = peers.New(peers.Options{
+		Cluster:           spec.Name,
+		Backends:          spec.Backends,
+		Allowed:           allowed,
+		ServerName:        spec.TLSServerName,
+		Access:            keys.access.Config,
+		Credentials:       c.upstream,
+		Unauthorized:      c.noteRefusal,
+		Via:               via,
+		DescribeEntry:     extension.Groups != nil,
+		MaxDiscoveryBytes: top.Limits.MaxDiscoveryBytes,
+		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {
+			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		},
+		Decider: decider,
+		Logger:  c.logger,
+		Clock:   c.clock,
+	})
+	c.merged.local = extension.Groups
+	c.link = link.New(link.Options{
+		Cluster:      spec.Name,
+		Connect:      c.connect,
+		Unauthorized: keys.access.Refresh,
+		Decider:      decider,
+		Logger:       g.opts.Logger,
+		Clock:        c.clock,
+	})
+
+	identity := authn.Options{ClientCA: keys.clientCA.get, Impersonate: spec.Impersonate, Clock: c.clock, Logger: c.logger}
+	carrier := upstream.Host
+	if !spec.Impersonate && !g.opts.Lend {
+		carrier, identity.CanCarry = upstream.FrontProxy, func() bool { return keys.frontProxy.get() != nil }
+	}
+	c.authn = authn.New(identity)
+
+	var repair *config.ConfigMapRef
+	if source := top.ConfigSource; source != nil && source.ConfigMap.Cluster == spec.Name {
+		repair = &source.ConfigMap
+	}
+	c.handler = proxy.New(proxy.Options{
+		Cluster:   spec.Name,
+		Peers:     c.peers,
+		View:      c.view,
+		Router:    func() proxy.Router { return c.policies.Load() },
+		Authn:     c.authn,
+		Carrier:   carrier,
+		Lend:      g.opts.Lend,
+		Local:     extension.Handler,
+		Repair:    repair,
+		Via:       via,
+		Limits:    g.limits,
+		Decisions: &g.decisions,
+		AccessLog: func() bool { return g.current.Load().config.Log.Access },
+		Logger:    c.logger,
+		Clock:     c.clock,
+	})
+	return c, &part{
+		run:   c.run,
+		drain: func(ctx context.Context, pace config.Shutdown) { c.handler.Drain(ctx, pace.WatchSpread) },
+	}
+}
+
+func (c *cluster) run(ctx context.Context) {
+	if c.merged.local != nil {
+		defer c.merged.local.OnChange(func() { c.merged.edits.Add(1) })()
+		c.merged.edits.Add(1)
+	}
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() { c.peers.Run(ctx) })
+	wg.Go(func() { c.link.Run(ctx) })
+	wg.Go(func() { c.authn.Watch(ctx, c.peers.Client()) })
+	wg.Go(func() {
+		c.access.Run(ctx, access.Options{Logger: c.logger, Clock: c.clock, Changed: func() {
+			c.peers.Reevaluate()
+			c.link.Reconnect()
+		}})
+	})
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.refused:
+			c.link.Probe(ctx) // which meets the 401 too, and has the credentials reread
+		}
+	}
+}
+
+func (c *cluster) noteRefusal() {
+	select {
+	case c.refused <- struct{}{}:
+	default:
+	}
+}
+
+func (c *cluster) setPolicies(set *policy.Set) {
+	if c.policies.Swap(set) != set {
+		c.peers.Reevaluate()
+	}
+}
+
+func (c *cluster) awaitReady(ctx context.Context) {
+	for snapshot := c.peers.Snapshot(); c.peers.Ready() != nil; snapshot = c.peers.Snapshot() {
+		select {
+		case <-snapshot.Replaced():
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// session is the host's own access, through whichever backend answers. Callers
+// bring their own credentials, so they are served whatever its state.
+type session struct{ client *kube.Client }
+
+func (c *cluster) connect(ctx context.Context) (link.Session, error) {
+	if err := c.upstream.Err(); err != nil {
+		return nil, err
+	}
+	s := session{c.peers.Client()}
+	return s, s.Probe(ctx)
+}
+
+// Probe takes a 403 for success: the credentials work, and reading "/" is a
+// right that the gateway should not have to be given.
+func (s session) Probe(ctx context.Context) error {
+	if err := s.client.Get(ctx, "/", nil); !apierrors.IsForbidden(err) {
+		return err
+	}
+	return nil
+}
+
+func (session) Close() {}

@@ -1,0 +1,197 @@
+// Package gateway owns the running whole: it builds clusters, policies,
+// listeners and token files from a configuration, starts them, replaces them
+// when the configuration changes, and stops them in order.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/http"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/utils/clock"
+
+	"github.com/policyhost/policyhost/host/internal/catalog"
+	"github.com/policyhost/policyhost/host/internal/config"
+	"github.com/policyhost/policyhost/host/internal/configsource"
+	"github.com/policyhost/policyhost/host/internal/policy"
+	"github.com/policyhost/policyhost/host/internal/proxy"
+)
+
+// Options are what a program, rather than a config file, can tell a gateway.
+// All are optional.
+type Options struct {
+	Logger *slog.Logger
+	Clock  clock.Clock
+	// Listener replaces the configured address. With NoListener there is neither.
+	Listener   net.Listener
+	NoListener bool
+	Registry   *prometheus.Registry
+	Modules    fs.FS
+	Extensions map[string]Extension // by cluster
+	// Lend makes certificate holders act with the host's credentials.
+	Lend bool
+	// Check loads everything without dialling or writing to the state folder.
+	// Such a gateway is not for running.
+	Check bool
+}
+
+// Extension is an embedder's own API groups in one cluster.
+type Extension struct {
+	Groups  *catalog.Registry
+	Handler http.Handler
+}
+
+type phase int32
+
+const (
+	loaded phase = iota
+	running
+	stopping
+)
+
+// Gateway serves the clusters of one configuration.
+type Gateway struct {
+	opts      Options
+	engine    *policy.Engine
+	source    *configsource.Controller // nil without a configSource
+	limits    *proxy.Limits
+	decisions proxy.Decisions
+	admin     http.Handler
+	release   func() // unregisters the metrics
+
+	current atomic.Pointer[generation]
+	phase   atomic.Int32
+	tally   tally
+	failed  chan error // a listener's end
+
+	changing sync.Mutex // one change of generation at a time
+	started  bool       // whether new parts are to be started; guarded by changing
+	// lifetime outlasts Run's context, since requests drain after that has ended.
+	lifetime context.Context
+	end      context.CancelFunc
+	workers  sync.WaitGroup
+	closed   sync.Once
+}
+
+// New loads all that c names. It takes c over, which must be valid and have its
+// defaults. Run or Close must follow.
+func New(ctx context.Context, c *config.Config, opts Options) (*Gateway, error) {
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
+	opts.Clock = cmp.Or[clock.Clock](opts.Clock, clock.RealClock{})
+	g := &Gateway{opts: opts, limits: proxy.NewLimits(c.Limits), failed: make(chan error, 1), release: func() {}}
+	g.lifetime, g.end = context.WithCancel(context.Background())
+
+	engine := policy.Options{Replica: c.Replica, DecisionLog: c.DecisionLog, Logger: opts.Logger, Clock: opts.Clock}
+	if c.StateDir != "" && !opts.Check {
+		engine.CacheDir = filepath.Join(c.StateDir, "cache")
+	}
+	var err error
+	if g.engine, err = policy.NewEngine(engine); err != nil {
+		return nil, err
+	}
+	err = g.reload(ctx, c)
+	if err == nil && c.ConfigSource != nil {
+		g.source, err = configsource.New(configsource.Options{
+			Source:     *c.ConfigSource,
+			StateDir:   c.StateDir,
+			Registries: c.Registries,
+			Replica:    c.Replica,
+			Apply:      g.applyRevision,
+			Vitals:     g.vitals,
+			Logger:     opts.Logger,
+			Clock:      opts.Clock,
+		})
+	}
+	if err == nil {
+		err = g.newAdmin(c.Admin)
+	}
+	if err != nil {
+		g.Close()
+		return nil, err
+	}
+	return g, nil
+}
+
+// Run serves until ctx ends or a listener fails, then drains and closes.
+func (g *Gateway) Run(ctx context.Context) error {
+	if g.lifetime.Err() != nil || !g.phase.CompareAndSwap(int32(loaded), int32(running)) {
+		return errors.New("a host runs only once")
+	}
+	defer g.Close()
+	c := g.current.Load().config
+	if err := g.serveAdmin(c.Admin); err != nil {
+		return err
+	}
+	if g.source != nil {
+		g.source.Restore(ctx)
+		defer g.source.Close()
+	} else if c.StateDir != "" {
+		if err := configsource.Clear(c.StateDir); err != nil {
+			g.opts.Logger.Warn("cannot forget the stored revisions", "error", err)
+		}
+	}
+	if err := g.start(); err != nil {
+		return err
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	var following sync.WaitGroup
+	if g.source != nil {
+		following.Go(func() { g.source.Run(ctx, g.client(c.ConfigSource.ConfigMap.Cluster)) })
+	}
+	var err error
+	select {
+	case <-ctx.Done():
+	case err = <-g.failed:
+	}
+	g.phase.Store(int32(stopping))
+	cancel()
+	following.Wait()
+	g.shutDown()
+	return err
+}
+
+func (g *Gateway) start() error {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	g.started = true
+	return g.startParts(g.current.Load().parts)
+}
+
+// shutDown gives balancers time to see /readyz fail, and then clients time to leave.
+func (g *Gateway) shutDown() {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	last := g.current.Load()
+	pace := last.config.Shutdown
+	g.opts.Logger.Info("draining", "delay", pace.Delay, "watchSpread", pace.WatchSpread, "timeout", pace.Timeout)
+	g.pause(pace.Delay)
+	g.retire(last.parts, pace)
+}
+
+// Close frees everything at once. Run calls it.
+func (g *Gateway) Close() {
+	g.closed.Do(func() {
+		g.phase.Store(int32(stopping))
+		g.changing.Lock()
+		g.end()
+		g.changing.Unlock()
+		g.workers.Wait()
+		g.release()
+		if last := g.current.Load(); last != nil {
+			last.closePolicies(nil)
+		}
+		g.engine.Close()
+		if g.opts.Listener != nil {
+			g.opts.Listener.Close()
+		}
+	})
+}

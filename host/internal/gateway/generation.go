@@ -1,0 +1,231 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"sync/atomic"
+
+	"github.com/policyhost/policyhost/host/internal/access"
+	"github.com/policyhost/policyhost/host/internal/config"
+	"github.com/policyhost/policyhost/host/internal/configsource"
+	"github.com/policyhost/policyhost/host/internal/files"
+	"github.com/policyhost/policyhost/host/internal/fleet"
+	"github.com/policyhost/policyhost/host/internal/policy"
+	"github.com/policyhost/policyhost/host/internal/tokens"
+)
+
+// inputs are what a generation is built from.
+type inputs struct {
+	config   *config.Config
+	fetch    policy.Fetch
+	revision *configsource.Revision // nil while the file's policies are in force
+	members  []*fleet.Member
+	// local are the file's policies, and active those in force.
+	local, active *policies
+}
+
+// generation is everything that runs at one time. It never changes once
+// requests can see it.
+type generation struct {
+	inputs
+	parts    parts
+	serving  watched[tls.Certificate]
+	sites    []*site
+	byName   map[string]*site
+	bySNI    map[string]*site
+	byListen map[string]*site
+	fallback *site // takes the connections that name no cluster
+	// owners remembers the last cluster behind each server name, since a client's
+	// connection can outlive the name.
+	owners   map[string]string
+	tokens   []*tokens.File
+	fleet    *fleetWatcher
+	shadowed []string // fleet members whose name is taken
+	replaced chan struct{}
+}
+
+// site is a cluster and the ways to reach it. These can change without
+// disturbing the cluster's connections.
+type site struct {
+	*cluster
+	serverNames []string
+	serving     watched[tls.Certificate]
+}
+
+// watched is a value that follows files or a Secret. Either function may return nil.
+type watched[T any] struct {
+	get func() *T
+	err func() error
+}
+
+func fixed[T any](get func() *T) watched[T] { return watched[T]{get, func() error { return nil }} }
+func absent[T any]() watched[T]             { return fixed(func() *T { return nil }) }
+
+type fleetWatcher struct{ err atomic.Pointer[error] }
+
+// builder makes a generation, and collects what is wrong with its inputs.
+type builder struct {
+	*Gateway
+	next, old *generation
+	errs      []error
+}
+
+func (g *Gateway) build(next, old *generation) error {
+	b := &builder{Gateway: g, next: next, old: old}
+	c := next.config
+	next.parts, next.byName, next.bySNI, next.byListen = parts{}, map[string]*site{}, map[string]*site{}, map[string]*site{}
+	next.owners = map[string]string{}
+	maps.Copy(next.owners, old.owners)
+
+	next.serving = b.keyPair("tls", c.TLS)
+	if !g.opts.NoListener {
+		b.listener("listen", c.Listen, true)
+	}
+	for i, spec := range c.Clusters {
+		b.configured(fmt.Sprintf("clusters[%d]", i), spec)
+	}
+	for name := range g.opts.Extensions {
+		if next.byName[name] == nil {
+			b.errs = append(b.errs, fmt.Errorf("clusters: the program adds API groups to cluster %q, which is not configured", name))
+		}
+	}
+	b.fleet()
+	for _, spec := range c.Tokens {
+		file, _ := obtain(b, func() (*tokens.File, *part) {
+			file := tokens.NewFile(tokens.FileOptions{Token: spec, Client: g.client(spec.Cluster), Decider: g.Decider(spec.Cluster), Logger: g.opts.Logger, Clock: g.opts.Clock})
+			return file, &part{run: file.Run}
+		}, "token", spec)
+		next.tokens = append(next.tokens, file)
+	}
+	return errors.Join(b.errs...)
+}
+
+func (b *builder) configured(key string, spec config.Cluster) {
+	c := b.next.config
+	s := &site{serverNames: spec.ServerNames, serving: b.next.serving}
+	if spec.TLS != (config.KeyPair{}) {
+		s.serving = b.keyPair(key+".tls", spec.TLS)
+	} else if c.TLS == (config.KeyPair{}) && (!b.opts.NoListener || spec.Listen != "") {
+		b.errs = append(b.errs, fmt.Errorf("%s: there is no serving certificate: set tls.certFile and tls.keyFile, at the top or for this cluster", key))
+	}
+	if spec.Listen != "" {
+		b.listener(key+".listen", spec.Listen, false)
+		b.next.byListen[spec.Listen] = s
+	} else if len(spec.ServerNames) == 0 {
+		b.next.fallback = s
+	}
+	for _, name := range spec.ServerNames {
+		b.next.bySNI[name], b.next.owners[name] = s, spec.Name
+	}
+
+	keys := credentials{frontProxy: b.keyPair(key+".frontProxy", spec.FrontProxy), clientCA: absent[x509.CertPool]()}
+	if spec.ClientCAFile != "" {
+		keys.clientCA = watch(b, key+".clientCAFile", spec.ClientCAFile, files.CAPool)
+	}
+	spec.ServerNames, spec.Listen, spec.TLS, spec.Policies = nil, "", config.KeyPair{}, config.Policies{}
+	s.cluster, _ = obtain(b, func() (*cluster, *part) {
+		keys.access = b.access(key, spec)
+		return b.cluster(spec, keys)
+	}, "cluster", spec)
+	b.add(s)
+}
+
+func (b *builder) add(s *site) {
+	b.next.sites = append(b.next.sites, s)
+	b.next.byName[s.name] = s
+}
+
+func (b *builder) access(key string, spec config.Cluster) *access.Source {
+	switch {
+	case spec.Secret != nil:
+		return access.FromSecret(b.client(spec.Secret.Cluster), spec.Secret.Namespace, spec.Secret.Name, spec.Secret.Key)
+	case spec.InCluster:
+		source := access.InCluster()
+		if err := source.Err(); err != nil && b.opts.Check { // a config is usually checked outside its Pod
+			b.opts.Logger.Warn(key+".inCluster was not checked", "reason", err)
+		} else {
+			b.require(key+".inCluster", err)
+		}
+		return source
+	}
+	source := access.FromFile(spec.Kubeconfig)
+	b.require(key+".kubeconfig", source.Err())
+	return source
+}
+
+func (b *builder) keyPair(key string, pair config.KeyPair) watched[tls.Certificate] {
+	if pair == (config.KeyPair{}) {
+		return absent[tls.Certificate]()
+	}
+	return watch(b, key, pair, files.KeyPair)
+}
+
+func watch[S, T any](b *builder, key string, spec S, load func(S) *files.Value[T]) watched[T] {
+	value, created := obtain(b, func() (*files.Value[T], *part) {
+		value := load(spec)
+		opts := &b.opts // not b, which holds the old generation
+		return value, &part{run: func(ctx context.Context) { value.Run(ctx, opts.Clock, opts.Logger) }}
+	}, "files", spec)
+	if created {
+		b.require(key, value.Err())
+	}
+	return watched[T]{value.Get, value.Err}
+}
+
+// require notes a file's error, unless the file is only yet to be written.
+func (b *builder) require(key string, err error) {
+	switch {
+	case err == nil:
+	case b.next.config.WaitForFiles && errors.Is(err, fs.ErrNotExist):
+		b.opts.Logger.Info("waiting for a file", "key", key, "reason", err)
+	default:
+		b.errs = append(b.errs, fmt.Errorf("%s: %w", key, err))
+	}
+}
+
+func (b *builder) fleet() {
+	g, next, spec := b.Gateway, b.next, b.next.config.Fleet
+	if spec == nil {
+		next.members = nil
+		return
+	}
+	// A changed section keeps the old members until the new watcher has listed its own.
+	next.fleet, _ = obtain(b, func() (*fleetWatcher, *part) {
+		w := new(fleetWatcher)
+		return w, &part{run: func(ctx context.Context) {
+			fleet.Watch(ctx, fleet.Options{
+				Fleet:   *spec,
+				Hub:     g.client(spec.Secrets.Cluster),
+				Changed: func(members []*fleet.Member) { g.setMembers(w, members) },
+				Failed:  func(err error) { w.err.Store(&err) },
+				Logger:  g.opts.Logger,
+				Clock:   g.opts.Clock,
+			})
+		}}
+	}, "fleet", spec)
+
+	for _, m := range next.members {
+		if next.byName[m.Name] != nil || next.bySNI[m.ServerName] != nil {
+			next.shadowed = append(next.shadowed, m.Name)
+			continue
+		}
+		shared := next.serving
+		s := &site{serverNames: []string{m.ServerName}, serving: fixed(func() *tls.Certificate {
+			if own := m.Serving(); own != nil {
+				return own
+			}
+			return shared.get()
+		})}
+		s.cluster, _ = obtain(b, func() (*cluster, *part) {
+			keys := credentials{access: m.Access, frontProxy: watched[tls.Certificate]{m.FrontProxy, m.Err}, clientCA: fixed(m.ClientCA)}
+			return b.cluster(config.Cluster{Name: m.Name, AllowedAddresses: spec.AllowedAddresses}, keys)
+		}, "member", fmt.Sprintf("%p", m))
+		next.bySNI[m.ServerName] = s
+		b.add(s)
+	}
+}

@@ -1,0 +1,107 @@
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+	"time"
+
+	"github.com/policyhost/policyhost/host/internal/config"
+)
+
+// part is something that runs, and that a new generation takes over if it would
+// build the same again: a cluster, a certificate, a token file, a listener.
+type part struct {
+	value any
+	run   func(context.Context)
+	// open and abandon take and give up a resource that may be refused. Optional.
+	open    func() error
+	abandon func()
+	// drain lets clients leave before run's context ends. Optional.
+	drain func(context.Context, config.Shutdown)
+
+	stop context.CancelFunc
+}
+
+// parts are keyed by all that they were built from.
+type parts map[string]*part
+
+// obtain returns the part that is built from key, making it only if neither
+// generation has it.
+func obtain[T any](b *builder, create func() (T, *part), key ...any) (value T, created bool) {
+	id, _ := json.Marshal(key) // cannot fail: keys hold no settings, only strings and numbers
+	p := b.next.parts[string(id)]
+	if p == nil {
+		p = b.old.parts[string(id)]
+	}
+	if created = p == nil; created {
+		value, p = create()
+		p.value = value
+	}
+	b.next.parts[string(id)] = p
+	return p.value.(T), created
+}
+
+// startParts starts all of them or none.
+func (g *Gateway) startParts(fresh parts) error {
+	var opened []*part
+	for _, p := range fresh {
+		if p.open == nil {
+			continue
+		}
+		if err := p.open(); err != nil {
+			for _, p := range opened {
+				p.abandon()
+			}
+			return err
+		}
+		opened = append(opened, p)
+	}
+	for _, p := range fresh {
+		var ctx context.Context
+		ctx, p.stop = context.WithCancel(g.lifetime)
+		g.workers.Go(func() { p.run(ctx) })
+	}
+	return nil
+}
+
+// retire drains parts together, and then stops them.
+func (g *Gateway) retire(gone parts, pace config.Shutdown) {
+	ctx, cancel := g.withTimeout(max(pace.Timeout, pace.WatchSpread+time.Second))
+	defer cancel()
+	var wg sync.WaitGroup
+	for _, p := range gone {
+		if p.drain != nil {
+			wg.Go(func() { p.drain(ctx, pace) })
+		} else {
+			p.stop() // requests need at most its last value
+		}
+	}
+	wg.Wait()
+	for _, p := range gone {
+		p.stop()
+	}
+}
+
+// withTimeout is context.WithTimeout on the gateway's clock and lifetime.
+func (g *Gateway) withTimeout(d time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(g.lifetime)
+	timer := g.opts.Clock.NewTimer(d)
+	g.workers.Go(func() {
+		defer cancel()
+		defer timer.Stop()
+		select {
+		case <-timer.C():
+		case <-ctx.Done():
+		}
+	})
+	return ctx, cancel
+}
+
+func (g *Gateway) pause(d time.Duration) {
+	if d > 0 {
+		ctx, cancel := g.withTimeout(d)
+		defer cancel()
+		<-ctx.Done()
+	}
+}

@@ -1,0 +1,205 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/policyhost/policyhost/host/internal/admin"
+	"github.com/policyhost/policyhost/host/internal/buildinfo"
+	"github.com/policyhost/policyhost/host/internal/config"
+	"github.com/policyhost/policyhost/host/internal/configsource"
+	"github.com/policyhost/policyhost/host/internal/metrics"
+	"github.com/policyhost/policyhost/host/internal/peers"
+	"github.com/policyhost/policyhost/host/internal/status"
+)
+
+// tally counts what belongs to no one generation.
+type tally struct {
+	mu                    sync.Mutex
+	reloads, reloadErrors uint64
+	fileErr               error // of the last attempt to reload the file
+	refused               map[string]uint64
+}
+
+func (t *tally) reloaded(err error, file bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err == nil {
+		t.reloads++
+	} else {
+		t.reloadErrors++
+	}
+	if file {
+		t.fileErr = err
+	}
+}
+
+func (t *tally) refuse(limit string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.refused == nil {
+		t.refused = map[string]uint64{}
+	}
+	t.refused[limit]++
+}
+
+func (t *tally) report(out *status.Host) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.Copy(out.Refused, t.refused)
+	out.Config.Reloads += t.reloads
+	out.Config.ReloadErrors += t.reloadErrors
+	if t.fileErr != nil {
+		out.Config.Error = strings.TrimSpace(t.fileErr.Error() + "\n" + out.Config.Error)
+	}
+}
+
+func (g *Gateway) newAdmin(c config.Admin) error {
+	registry := g.opts.Registry
+	if registry == nil {
+		registry = prometheus.NewRegistry()
+		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	}
+	collector := metrics.NewCollector(g.Status)
+	if err := registry.Register(collector); err != nil {
+		return fmt.Errorf("register the metrics (each host needs a registry of its own): %w", err)
+	}
+	g.release = func() { registry.Unregister(collector) }
+	g.admin = admin.New(admin.Options{Config: c, Status: g.Status, Ready: g.Ready, Explain: g.explain, Gatherer: registry})
+	return nil
+}
+
+// AdminHandler serves the admin routes.
+func (g *Gateway) AdminHandler() http.Handler { return g.admin }
+
+// Ready says why the gateway cannot serve. One cluster that it can serve is
+// enough: a balancer must not drop every replica because one cluster is down.
+func (g *Gateway) Ready() error {
+	switch phase(g.phase.Load()) {
+	case loaded:
+		return errors.New("the gateway has not started")
+	case stopping:
+		return errStopping
+	}
+	gen := g.current.Load()
+	if slices.ContainsFunc(gen.sites, func(s *site) bool { return g.siteReady(s) == nil }) {
+		return nil
+	}
+	return fmt.Errorf("cluster %s: %w", gen.sites[0].name, g.siteReady(gen.sites[0]))
+}
+
+func (g *Gateway) siteReady(s *site) error {
+	if !g.opts.NoListener && s.serving.get() == nil {
+		return errors.Join(errors.New("there is no serving certificate yet"), s.serving.err())
+	}
+	return s.peers.Ready()
+}
+
+// Status describes the gateway.
+func (g *Gateway) Status() status.Host {
+	gen := g.current.Load()
+	out := status.Host{
+		Version:     buildinfo.Version(),
+		Replica:     gen.config.Replica,
+		Time:        g.opts.Clock.Now(),
+		Ready:       true,
+		Policies:    gen.active.top.Status(),
+		Config:      status.Config{Assigned: "local", Active: "local", LastKnownGood: "local"},
+		Refused:     g.limits.Refused(),
+		DecisionLog: g.engine.DecisionLogStatus(),
+	}
+	if err := g.Ready(); err != nil {
+		out.Ready, out.Reason = false, err.Error()
+	}
+	if g.source != nil {
+		out.Config = g.source.Status()
+	}
+	g.tally.report(&out)
+	for i, s := range gen.sites {
+		c := g.describe(gen, s)
+		if set := gen.active.byCluster[s.name]; set != nil { // so it is configured, and those come first
+			all := set.Status()
+			c.Policies = map[string]status.Policy{}
+			for hook := range gen.config.Clusters[i].Policies.All() {
+				c.Policies[hook] = all[hook]
+			}
+		}
+		out.Clusters = append(out.Clusters, c)
+	}
+	for _, file := range gen.tokens {
+		out.Tokens = append(out.Tokens, file.Status())
+	}
+	return out
+}
+
+func (g *Gateway) describe(gen *generation, s *site) status.Cluster {
+	c := status.Cluster{Name: s.name, ServerNames: s.serverNames, Ready: g.siteReady(s) == nil, Connection: s.link.Status()}
+	problems := []error{s.frontProxy.err(), s.access.Err(), s.upstream.Err(), s.serving.err(), s.clientCA.err()}
+	if gen.fleet != nil && gen.config.Fleet.Secrets.Cluster == s.name {
+		if err := gen.fleet.err.Load(); err != nil && *err != nil {
+			problems = append(problems, fmt.Errorf("fleet: %w", *err))
+		}
+		for _, name := range gen.shadowed {
+			problems = append(problems, fmt.Errorf("fleet: %s is left out, since a configured cluster has its name", name))
+		}
+	}
+	for _, err := range problems {
+		if err != nil && !slices.ContainsFunc(c.Problems, func(said string) bool { return strings.Contains(said, err.Error()) }) {
+			c.Problems = append(c.Problems, err.Error())
+		}
+	}
+	s.peers.Report(&c)
+	s.handler.Report(&c)
+	c.Discovery.Rebuilds = s.merged.rebuilds.Load()
+	return c
+}
+
+func (g *Gateway) explain(q status.Question) (status.Explanation, error) {
+	s, err := g.current.Load().named(q.Cluster)
+	if err != nil {
+		return status.Explanation{}, err
+	}
+	return s.handler.Explain(q)
+}
+
+// vitals are the signs by which a revision on trial is judged. A cluster's own
+// overrides are not the revision's doing.
+func (g *Gateway) vitals() configsource.Vitals {
+	gen := g.current.Load()
+	v := configsource.Vitals{
+		Calls:    map[string]uint64{},
+		Errors:   map[string]uint64{},
+		Refused:  g.decisions.Refused.Load(),
+		Requests: g.decisions.Asked.Load(),
+	}
+	for hook, p := range gen.active.top.Status() {
+		v.Calls[hook], v.Errors[hook] = p.Calls, p.Errors
+		if p.Resting {
+			v.Resting = append(v.Resting, hook)
+		}
+	}
+	for i, s := range gen.sites {
+		var own config.Policies
+		if i < len(gen.config.Clusters) {
+			own = gen.config.Clusters[i].Policies
+		}
+		if own.Discovery == nil && s.view().Hidden("", "v1") {
+			v.CoreHidden = true
+		}
+		all := s.peers.Snapshot().Peers
+		if own.Lease == nil && own.Health == nil &&
+			slices.ContainsFunc(all, func(p peers.Peer) bool { return p.Ready() }) &&
+			!slices.ContainsFunc(all, func(p peers.Peer) bool { return p.Member && p.Healthy }) {
+			v.NoMember = true
+		}
+	}
+	return v
+}

@@ -1,0 +1,66 @@
+package gateway
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/policyhost/policyhost/host/internal/catalog"
+	"github.com/policyhost/policyhost/host/internal/peers"
+	"github.com/policyhost/policyhost/host/internal/policy"
+)
+
+// mergedView keeps a cluster's merged discovery. It is built on the first
+// request after a change, so that a slow discovery plugin never delays an
+// ejection and an idle cluster costs nothing.
+type mergedView struct {
+	local    *catalog.Registry // an embedder's groups, or nil
+	edits    atomic.Uint64     // of local
+	rebuilds atomic.Uint64
+
+	building sync.Mutex
+	last     atomic.Pointer[builtView]
+}
+
+type viewInputs struct {
+	snapshot *peers.Snapshot
+	policies *policy.Set
+	edits    uint64
+}
+
+type builtView struct {
+	from viewInputs
+	view *catalog.View
+}
+
+// view returns nil when the one backend may be a balancer, whose own answers
+// are then the best there are.
+func (c *cluster) view() *catalog.View {
+	m := &c.merged
+	inputs := func() viewInputs { return viewInputs{c.peers.Snapshot(), c.policies.Load(), m.edits.Load()} }
+	if last := m.last.Load(); last != nil && last.from == inputs() {
+		return last.view
+	}
+	m.building.Lock()
+	defer m.building.Unlock()
+	next, last := &builtView{from: inputs()}, m.last.Load()
+	if last != nil && last.from == next.from {
+		return last.view
+	}
+	if snapshot := next.from.snapshot; !snapshot.Indirect || m.local != nil {
+		in := catalog.Input{Cluster: c.name, Now: c.clock.Now(), Origins: snapshot.Origins, Local: m.local, Decider: next.from.policies}
+		for _, p := range snapshot.Peers {
+			if !p.Retired {
+				// While every probe fails and requests may yet succeed, nothing is called stale.
+				healthy := p.Healthy || p.Standing == peers.LastResort
+				in.Servers = append(in.Servers, catalog.Server{Backend: p.Info, Member: p.Member, Healthy: healthy, Document: p.Document})
+			}
+		}
+		if last != nil {
+			in.Previous = last.view
+		}
+		next.view = catalog.Merge(in)
+		m.rebuilds.Add(1)
+	}
+	m.last.Store(next)
+	return next.view
+}
