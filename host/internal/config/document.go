@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"oras.land/oras-go/v2/registry"
 )
 
 // The most that a ConfigMap may grant a plugin. A trial counts failed calls, so
@@ -71,7 +69,7 @@ func (ps *problems) delivered(p Policies, registries []Registry) {
 		case scheme == "" && rest != "":
 			ps.add(plugin.key+".module", "a ConfigMap cannot name the local file %.200q; use configmap://KEY or oci://REFERENCE", rest)
 		case scheme == SchemeOCI:
-			ref, err := registry.ParseReference(rest)
+			ref, err := ParseReference(rest)
 			if err == nil && !slices.ContainsFunc(registries, func(r Registry) bool { return strings.EqualFold(r.Host, ref.Registry) }) {
 				ps.add(plugin.key+".module", "the registry %.200q is not allowed; list it under registries in the gateway's own config file", ref.Registry)
 			}

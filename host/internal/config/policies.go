@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"io/fs"
 	"iter"
 	"regexp"
@@ -26,6 +27,19 @@ func SplitModule(module string) (scheme, rest string) {
 		return scheme, rest
 	}
 	return "", module
+}
+
+// ParseReference parses what follows oci://. There is no default tag: a policy
+// should say which version it means.
+func ParseReference(text string) (registry.Reference, error) {
+	ref, err := registry.ParseReference(text)
+	if err != nil {
+		return ref, fmt.Errorf("%.200q is not REGISTRY/REPOSITORY:TAG or @DIGEST: %.200s", text, err.Error())
+	}
+	if ref.Reference == "" {
+		return ref, fmt.Errorf("%.200q names neither a tag nor a digest", text)
+	}
+	return ref, nil
 }
 
 type slot struct {
@@ -105,10 +119,8 @@ func (ps *problems) module(key, module string) {
 	switch scheme, rest := SplitModule(module); scheme {
 	case "":
 	case SchemeOCI:
-		if ref, err := registry.ParseReference(rest); err != nil {
-			ps.add(key, "%.200q is not oci://REGISTRY/REPOSITORY:TAG or @DIGEST: %.200v", module, err)
-		} else if ref.Reference == "" {
-			ps.add(key, "%.200q names neither a tag nor a digest", module)
+		if _, err := ParseReference(rest); err != nil {
+			ps.add(key, "%v", err)
 		}
 	case SchemeConfigMap:
 		ps.name(key, rest, validation.IsConfigMapKey)

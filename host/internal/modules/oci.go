@@ -158,11 +158,9 @@ func Push(ctx context.Context, reference, title string, wasm []byte, registries 
 // connect prepares a client. It reads the CA and Docker's credentials anew each
 // time, so both can be rotated.
 func connect(reference string, registries []config.Registry) (repo *remote.Repository, done func(), err error) {
-	if repo, err = remote.NewRepository(reference); err != nil {
-		return nil, nil, fmt.Errorf("%q is not REGISTRY/REPOSITORY:TAG or @DIGEST: %w", reference, err)
-	}
-	if repo.Reference.Reference == "" {
-		return nil, nil, fmt.Errorf("%q names neither a tag nor a digest", reference)
+	repo = new(remote.Repository)
+	if repo.Reference, err = config.ParseReference(reference); err != nil {
+		return nil, nil, err
 	}
 	transport := &http.Transport{
 		Proxy:                 http.ProxyFromEnvironment,
