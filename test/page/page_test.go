@@ -212,5 +212,8 @@ func TestPage(t *testing.T) {
 		tab.WaitText("#offline", "No status from the gateway", "What follows is from")
 		g.down.Store(false)
 		tab.WaitFor(`offline.innerText == ""`)
+		tabTo(t, tab, "#pause")
+		tab.Type(kb.Enter)
+		tab.WaitText("header", "Paused at")
 	})
 }

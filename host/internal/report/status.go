@@ -40,7 +40,7 @@ func backends(h status.Host) *table {
 			if n := len(b.History); n > 0 && (b.Member || !b.Healthy) {
 				since = age(h.Time.Sub(b.History[n-1].Time))
 			}
-			t.add(c.Name, b.Address, b.Hostname, b.Version, backendState(b), since, leaseState(b.Lease), b.Requests, backendReason(b))
+			t.add(c.Name, b.Address, b.Hostname, b.Version, backendState(b), since, leaseState(b.Lease), b.Requests, b.Reason)
 		}
 	}
 	return t
@@ -56,14 +56,6 @@ func backendState(b status.Backend) toned {
 		return toned{warn, "Excluded"}
 	}
 	return toned{good, "Ready"}
-}
-
-// backendReason adds the lease hook's verdict when that keeps the backend out.
-func backendReason(b status.Backend) string {
-	if b.Lease == nil || b.Lease.Valid || strings.Contains(b.Reason, b.Lease.Reason) {
-		return b.Reason
-	}
-	return strings.TrimPrefix(b.Reason+"; lease: "+b.Lease.Reason, "; ")
 }
 
 func leaseState(l *status.Lease) toned {

@@ -33,7 +33,7 @@ func Upgrade() status.Host {
 	old, upgraded, killed, silent := backend(1, "v1.33.4"), backend(2, "v1.34.3"), backend(3, "v1.34.3"), backend(4, "v1.33.4")
 	killed.Healthy, killed.Reason, killed.Errors = false, "connection refused", 2
 	killed.History = append(killed.History, status.Transition{Time: ago(75), Reason: "connection refused"})
-	silent.Member, silent.Reason = false, ""
+	silent.Member, silent.Reason = false, "lease: expired 3m ago"
 	silent.Lease = &status.Lease{Name: "apiserver-4", Reason: "expired 3m ago", RenewTime: ago(3780)}
 	newer := []string{upgraded.Address, killed.Address}
 	builtin := status.Policy{Module: "builtin", SHA256: strings.Repeat("b1", 32), Calls: 90, Instances: 1, Latency: latency(12 * time.Microsecond)}

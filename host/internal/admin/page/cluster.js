@@ -6,7 +6,7 @@ import {
   plural, prose, section, span, table, timeOfDay,
 } from "./parts.js";
 import { plots } from "./plots.js";
-import { backendReason, backendState } from "./problems.js";
+import { backendState } from "./problems.js";
 
 export function clusterView(c, samples, now) {
   const backends = c.backends ?? [];
@@ -20,7 +20,8 @@ export function clusterView(c, samples, now) {
     plots(samples),
     backendSection(backends, now),
     c.leases?.length > 0 && leaseSection(c.leases, now),
-    skewSection(c.skew ?? [], backends.filter((b) => !b.retired)));
+    // Of a server that has never answered, it is not known what it lacks.
+    skewSection(c.skew ?? [], backends.filter((b) => !b.retired && (b.version || b.healthy))));
 }
 
 function backendSection(backends, now) {
@@ -39,7 +40,7 @@ function backendSection(backends, now) {
       cell(history(b, now, period)),
       number([count(b.requests), note(`${count(b.inFlight)} in flight`)]),
       number(count(b.errors)),
-      prose(backendReason(b))))));
+      prose(b.reason)))));
 }
 
 function leaseCell(lease, now) {
@@ -75,7 +76,7 @@ function leaseSection(leases, now) {
 
 function skewSection(skew, backends) {
   const title = "APIs that differ between servers";
-  if (skew.length === 0) return section("skew", title, progress(backends), h("p", { class: "muted" }, "None: every server serves the same resources."));
+  if (skew.length === 0) return section("skew", title, progress(backends), h("p", { class: "muted" }, "None, among the servers that have answered."));
 
   // Resources of one group-version mostly come and go together, so they share a row.
   const rows = Map.groupBy(skew, (s) => `${s.groupVersion} ${s.backends}`);

@@ -9,13 +9,6 @@ export function backendState(b) {
   return { word: "Ready", tone: "good" };
 }
 
-// backendReason adds the lease hook's verdict when that keeps the backend out.
-export function backendReason(b) {
-  const verdict = b.lease && !b.lease.valid ? b.lease.reason : "";
-  if (!verdict || b.reason.includes(verdict)) return b.reason;
-  return [b.reason, `lease: ${verdict}`].filter(Boolean).join("; ");
-}
-
 export function clusterProblems(c) {
   const problems = (c.problems ?? []).map((text) => ({ tone: "bad", subject: "", text }));
   if (!c.connection.connected && c.connection.reason && !c.problems?.includes(c.connection.reason)) {
@@ -23,7 +16,7 @@ export function clusterProblems(c) {
   }
   for (const b of c.backends ?? []) {
     const { word, tone } = backendState(b);
-    if (tone !== "good") problems.push({ tone, subject: `${backendName(b)} is ${word.toLowerCase()}`, text: backendReason(b) });
+    if (tone !== "good") problems.push({ tone, subject: `${backendName(b)} is ${word.toLowerCase()}`, text: b.reason });
   }
   if (!c.ready && problems.length === 0) problems.push({ tone: "bad", subject: "Not ready", text: "no backend can take requests yet" });
   return [...problems, ...policyProblems(c.policies)].map((p) => ({ ...p, cluster: c.name }));
