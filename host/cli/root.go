@@ -24,6 +24,7 @@ healthy, consistent control plane while servers fail, restart and run mixed vers
 	root.AddCommand(
 		newServeCommand(options),
 		newCheckCommand(options),
+		newPluginCommand(),
 		newVersionCommand(),
 	)
 	return root
