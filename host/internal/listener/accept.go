@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/pires/go-proxyproto"
+
+	"github.com/policyhost/policyhost/host/internal/config"
 )
 
 // maxSurplus is how many connections beyond the limit are kept for long enough
@@ -37,10 +39,7 @@ type acceptor struct {
 func newAcceptor(options Options) (*acceptor, error) {
 	a := &acceptor{Listener: options.Listener, options: options, open: map[*conn]struct{}{}, emptied: make(chan struct{}, 1)}
 	for _, text := range options.ProxyProtocol.AllowedAddresses {
-		prefix, err := netip.ParsePrefix(text)
-		if address, notAddress := netip.ParseAddr(text); notAddress == nil {
-			prefix, err = address.Unmap().Prefix(address.Unmap().BitLen())
-		}
+		prefix, err := config.ParseRange(text)
 		if err != nil {
 			return nil, fmt.Errorf("proxyProtocol.allowedAddresses: %q is neither an IP address nor a CIDR range", text)
 		}

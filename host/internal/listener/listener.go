@@ -5,7 +5,6 @@
 package listener
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -98,11 +97,9 @@ func New(options Options) (*Server, error) {
 }
 
 func (o *Options) applyDefaults() {
-	l := &o.Limits
-	l.MaxHeaderBytes = cmp.Or(l.MaxHeaderBytes, 1<<20)
-	l.HeaderTimeout = cmp.Or(l.HeaderTimeout, 10*time.Second)
-	l.MaxConnections = cmp.Or(l.MaxConnections, 20000)
-	l.MaxStreamsPerConnection = cmp.Or(l.MaxStreamsPerConnection, 1000)
+	defaults := config.Config{Limits: o.Limits}
+	defaults.Default()
+	o.Limits = defaults.Limits
 	if o.Refused == nil {
 		o.Refused = func(string) {}
 	}
