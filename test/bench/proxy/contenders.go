@@ -131,10 +131,10 @@ func (b *bench) startReverseProxy(ctx context.Context) (*proxy, error) {
 }
 
 // haproxyConfig is tuned where that helps it here: connections are always
-// reused, and larger buffers and windows than the defaults carry large replies.
+// reused, and a wide HTTP/2 window carries large replies. A larger tune.bufsize
+// than the default costs it more for small replies than it saves for large ones.
 const haproxyConfig = `global
   maxconn 2000
-  tune.bufsize 65536
   tune.h2.initial-window-size 1048576
 defaults
   mode http

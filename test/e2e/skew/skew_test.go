@@ -24,7 +24,12 @@ const (
 	everywhere = "/api/v1/namespaces/default"
 )
 
-const auditPolicy = `{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived], rules: [{level: Metadata, users: [admin]}]}`
+const auditPolicy = `
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules: [{level: Metadata, users: [admin]}]
+`
 
 type cluster struct {
 	*lab.Lab
