@@ -71,7 +71,7 @@ func TestMisbehaviourIsContainedCountedAndNamed(t *testing.T) {
 func TestAFaultCostsOneDecision(t *testing.T) {
 	f := newFixture(t, config.DecisionLog{})
 	for _, behaviour := range []string{"trap_if_marked", "spin_if_marked"} {
-		module := f.add(wasmtest.Module(wasmtest.Exports{route.Export(): behaviour}, (&abi.RouteReply{Candidates: []uint32{0}}).Append(nil)))
+		module := f.add(wasmtest.Module(wasmtest.Exports{abi.HookRoute.Export(): behaviour}, (&abi.RouteReply{Candidates: []uint32{0}}).Append(nil)))
 		for onError, want := range map[string]string{"default": byBuiltin, "reject": "503"} {
 			s := f.load(abi.HookRoute, config.Policy{Module: module, OnError: onError})
 			for range 2 {
@@ -88,7 +88,7 @@ func TestAFaultCostsOneDecision(t *testing.T) {
 
 func TestAPluginThatKeepsFailingIsRestedAndTriedAgain(t *testing.T) {
 	f := newFixture(t, config.DecisionLog{})
-	module := wasmtest.Module(wasmtest.Exports{route.Export(): "trap_if_marked"}, (&abi.RouteReply{Status: 403}).Append(nil))
+	module := wasmtest.Module(wasmtest.Exports{abi.HookRoute.Export(): "trap_if_marked"}, (&abi.RouteReply{Status: 403}).Append(nil))
 	s := f.load(abi.HookRoute, config.Policy{Module: f.add(module)})
 	expect := func(when, namespace, want string, resting bool, traps uint64) {
 		t.Helper()
