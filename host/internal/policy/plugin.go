@@ -40,6 +40,9 @@ func newPlugin(m *wasm.Module, c wasm.Config) *Plugin {
 	return &Plugin{module: m, pool: m.NewPool(c, size)}
 }
 
+// Compile checks a module, and keeps it ready for Open until it is released.
+func (e *Engine) Compile(binary []byte) (*wasm.Module, error) { return e.runtime.Compile(binary) }
+
 // Open compiles a module and starts its first instance, which has the plugin
 // check its settings. A nil binary means the built-in module. The caller must
 // Close the Plugin.
@@ -47,7 +50,7 @@ func (e *Engine) Open(binary []byte, c wasm.Config) (*Plugin, error) {
 	if binary == nil {
 		binary = plugins.Module()
 	}
-	m, err := e.runtime.Compile(binary)
+	m, err := e.Compile(binary)
 	if err != nil {
 		return nil, err
 	}

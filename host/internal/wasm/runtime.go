@@ -52,6 +52,8 @@ func NewRuntime(o Options) *Runtime {
 type Module struct {
 	// Digest is the SHA-256 of the module as it was given, in hexadecimal.
 	Digest string
+	// SizeBytes is the size of the same.
+	SizeBytes int
 	// Hooks are those whose functions the module exports. The plugin may
 	// implement fewer.
 	Hooks []abi.Hook
@@ -90,7 +92,7 @@ func (r *Runtime) Compile(binary []byte) (*Module, error) {
 		defer debug.FreeOSMemory()
 	}
 
-	m := &Module{Digest: digest, owner: r, users: 1}
+	m := &Module{Digest: digest, SizeBytes: len(binary), owner: r, users: 1}
 	if err := m.compile(binary); err != nil {
 		return nil, fmt.Errorf("not a valid WebAssembly module: %w", err)
 	}
