@@ -18,6 +18,8 @@ func newPluginCommand() *cobra.Command {
 	cmd.AddCommand(newPluginNewCommand())
 	cmd.AddCommand(newPluginRunCommand())
 	cmd.AddCommand(newPluginTestCommand())
+	cmd.AddCommand(newPluginPushCommand())
+	cmd.AddCommand(newPluginPullCommand())
 	return cmd
 }
 
