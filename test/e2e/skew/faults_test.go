@@ -5,9 +5,11 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/policyhost/policyhost/host/test/e2e/harness"
@@ -26,13 +28,19 @@ func (c *cluster) load(t *testing.T, timeout time.Duration, paths ...string) *ha
 }
 
 func losingAServerFailsNoRead(t *testing.T, c *cluster) {
-	victim := c.Servers[1]
-	for name, strike := range map[string]func(){"SIGTERM": victim.Terminate, "SIGKILL": victim.Kill, "SIGSTOP": victim.Freeze} {
+	// Each signal has its own victim, since the gateway is slow to trust a server
+	// that keeps failing.
+	for i, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL, syscall.SIGSTOP} {
 		c.restore(t)
-		t.Run(name, func(t *testing.T) {
-			defer victim.Kill()
+		t.Run(unix.SignalName(signal), func(t *testing.T) {
+			victim := c.Servers[i]
+			if signal == syscall.SIGSTOP {
+				defer victim.Thaw()
+			} else {
+				defer victim.Kill()
+			}
 			load := c.load(t, 5*time.Second, deviceClasses, volumeClasses, everywhere, "/apis", "/version")
-			strike()
+			victim.Process.Signal(signal)
 			harness.Must(t, c.gateway.AwaitBackends(t.Context(), len(c.Servers)-1))
 			load.Await(300)
 			harness.Must(t, load.Stop().Err())
