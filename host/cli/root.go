@@ -25,6 +25,8 @@ healthy, consistent control plane while servers fail, restart and run mixed vers
 		newServeCommand(options),
 		newCheckCommand(options),
 		newPluginCommand(),
+		newStatusCommand(),
+		newExplainCommand(),
 		newVersionCommand(),
 	)
 	return root

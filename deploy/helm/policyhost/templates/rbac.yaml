@@ -24,7 +24,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [extension-apiserver-authentication]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
 
 {{ include "policyhost.grant" (dict "root" . "kind" "Role" "name" (print $global "-policies") "namespace" .Release.Namespace) }}
 rules:
