@@ -18,20 +18,27 @@ func newPluginCommand() *cobra.Command {
 	cmd.AddCommand(newPluginNewCommand())
 	cmd.AddCommand(newPluginRunCommand())
 	cmd.AddCommand(newPluginTestCommand())
+	cmd.AddCommand(newPluginBenchCommand())
+	cmd.AddCommand(newPluginInspectCommand())
+	cmd.AddCommand(newPluginReplayCommand())
 	cmd.AddCommand(newPluginPushCommand())
 	cmd.AddCommand(newPluginPullCommand())
 	return cmd
 }
 
-// compileModule compiles a file, which may be gzipped, or the built-in module.
-// The caller must Release it.
+// readModule reads a file, which may be gzipped, or the built-in module.
+func readModule(name string) ([]byte, error) {
+	if name == "builtin" {
+		return plugins.Module(), nil
+	}
+	return modules.ReadFile(name, "")
+}
+
+// compileModule compiles what readModule reads. The caller must Release it.
 func compileModule(name string) (*wasm.Module, error) {
-	binary := plugins.Module()
-	if name != "builtin" {
-		var err error
-		if binary, err = modules.ReadFile(name, ""); err != nil {
-			return nil, err
-		}
+	binary, err := readModule(name)
+	if err != nil {
+		return nil, err
 	}
 	module, err := wasm.NewRuntime(wasm.Options{}).Compile(binary)
 	if err != nil {

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/policyhost/policyhost/abi"
+	"github.com/policyhost/policyhost/host/internal/cases"
+	"github.com/policyhost/policyhost/host/internal/message"
+	"github.com/policyhost/policyhost/host/internal/policy"
+	"github.com/policyhost/policyhost/host/internal/wasm"
+)
+
+// maxBenchCalls bounds the memory that the timings take.
+const maxBenchCalls = 5_000_000
+
+func newPluginBenchCommand() *cobra.Command {
+	var hookName, settingsText string
+	var config wasm.Config
+	var duration time.Duration
+	cmd := &cobra.Command{
+		Use:   "bench MODULE [INPUT]",
+		Short: "Measure what a plugin's decisions cost",
+		Long: `Put one request to a plugin again and again, in the gateway's sandbox and with
+its budgets on. Each timing covers encoding the request, the call, and decoding
+and checking the reply. MODULE is a file, or "builtin". INPUT is a YAML or JSON
+file, or "-" for standard input; without it, a typical request is used.`,
+		Example: `  policyhost plugin bench builtin --hook route
+  policyhost plugin bench plugin.wasm input.yaml --settings '{avoid: [cp-1]}'`,
+		Args: cobra.RangeArgs(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if duration <= 0 || config.Timeout <= 0 {
+				return usageError("--duration and --timeout must be more than 0")
+			}
+			if config.Settings, err = cases.ParseSettings("--settings", []byte(settingsText)); err != nil {
+				return usageError("%v", err)
+			}
+			module, err := compileModule(args[0])
+			if err != nil {
+				return err
+			}
+			defer module.Release()
+			if config.Hook, err = chooseHook(module, hookName); err != nil {
+				return err
+			}
+			request := typicalRequest(config.Hook)
+			if len(args) > 1 {
+				if request, err = readInput(cmd, args[1:], config.Hook); err != nil {
+					return err
+				}
+			}
+			fields, err := benchmark(cmd.Context(), module, config, request, duration)
+			if err != nil {
+				return fmt.Errorf("%s: %w", args[0], err)
+			}
+			return printFields(cmd.OutOrStdout(), fields)
+		},
+	}
+	hookFlag(cmd, &hookName, "the hook to ask, if the plugin has several")
+	cmd.Flags().StringVar(&settingsText, "settings", "", "the plugin's settings, as YAML or JSON")
+	cmd.Flags().DurationVar(&config.Timeout, "timeout", wasm.DefaultTimeout, "the time budget of a decision")
+	cmd.Flags().DurationVar(&duration, "duration", time.Second, "how long to measure")
+	return cmd
+}
+
+func benchmark(ctx context.Context, module *wasm.Module, c wasm.Config, request abi.Message, duration time.Duration) ([][2]string, error) {
+	began := time.Now()
+	instance, err := module.Instantiate(c)
+	if err != nil {
+		return nil, err
+	}
+	defer instance.Close()
+	startup, memoryAtStart := time.Since(began), instance.MemoryBytes()
+
+	var (
+		in, out []byte
+		timings []time.Duration
+		total   time.Duration
+	)
+	reply := message.NewReply(c.Hook)
+	for total < duration && len(timings) < maxBenchCalls {
+		began := time.Now()
+		in = request.Append(in[:0])
+		if out, err = instance.Call(in); len(out) > 0 {
+			if err = reply.Decode(out); err == nil {
+				err = policy.Check(request, reply)
+			}
+		}
+		took := time.Since(began)
+		timings, total = append(timings, took), total+took
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return nil, fmt.Errorf("call %d: %w", len(timings), err)
+		}
+	}
+
+	answer := "abstain"
+	if len(out) > 0 {
+		answer = string(message.Marshal(reply))
+	}
+	slices.Sort(timings)
+	n := len(timings)
+	return [][2]string{
+		{"Hook", string(c.Hook)},
+		{"Request", wasm.Size(len(in))},
+		{"Reply", answer},
+		{"Calls", fmt.Sprint(n)},
+		{"Mean", threeDigits(total / time.Duration(n))},
+		{"Median", threeDigits(timings[n/2])},
+		{"99th percentile", threeDigits(timings[n*99/100])},
+		{"Slowest", fmt.Sprintf("%s (the budget is %s)", threeDigits(timings[n-1]), c.Timeout)},
+		{"Instance start", threeDigits(startup)},
+		{"Memory", fmt.Sprintf("%s at the start, %s at the end", wasm.Size(memoryAtStart), wasm.Size(instance.MemoryBytes()))},
+	}, nil
+}
+
+func threeDigits(d time.Duration) string {
+	unit := time.Nanosecond
+	for d/unit >= 1000 {
+		unit *= 10
+	}
+	return d.Round(unit).String()
+}
+
+// typicalRequest is what a hook might be asked during an upgrade of three servers.
+func typicalRequest(hook abi.Hook) abi.Message {
+	now := cases.DefaultNow()
+	env := abi.Env{Now: now, Cluster: "prod", Replica: "gateway-1"}
+	backends := []abi.Backend{
+		{Address: "10.0.0.11:6443", Hostname: "cp-1", Version: "v1.33.4"},
+		{Address: "10.0.0.12:6443", Hostname: "cp-2", Version: "v1.34.3"},
+		{Address: "10.0.0.13:6443", Hostname: "cp-3", Version: "v1.34.3"},
+	}
+	switch hook {
+	case abi.HookLease:
+		const name, key, value = "apiserver-lgabes5ywnaqeagh5dny4zlzs4", "apiserver.kubernetes.io/identity", "kube-apiserver"
+		return &abi.LeaseRequest{
+			Env: env, Name: name, Namespace: "kube-system", Holder: name + "_1", RenewTime: now, Duration: time.Hour,
+			Labels: map[string]string{key: value, "kubernetes.io/hostname": "node-1"}, Selector: key + "=" + value,
+		}
+	case abi.HookDiscovery:
+		request := &abi.DiscoveryRequest{Env: env, Group: "batch", Version: "v1", Members: backends}
+		for _, backend := range backends {
+			request.Candidates = append(request.Candidates,
+				abi.DiscoveryCandidate{Source: abi.SourceBuiltin, Backend: backend, Resources: []string{"cronjobs", "jobs"}})
+		}
+		return request
+	case abi.HookHealth:
+		return &abi.HealthRequest{Env: env, Backend: backends[0], Latency: time.Millisecond, Successes: 100, LastSuccess: now, Healthy: true}
+	case abi.HookToken:
+		return &abi.TokenRequest{Env: env, Namespace: "kube-system", Account: "my-controller", Requested: time.Hour, Received: now, Expiry: now.Add(time.Hour)}
+	}
+	return &abi.RouteRequest{
+		Env: env, Verb: "list", Version: "v1", Resource: "pods", Namespace: "default", Candidates: backends,
+		UserAgent: "kubelet/v1.34.3 (linux/amd64) kubernetes/df11db1", User: "system:node:worker-1", Groups: []string{"system:nodes"},
+	}
+}

@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/policyhost/policyhost/host/internal/cases"
+	"github.com/policyhost/policyhost/host/internal/decisionlog"
+	"github.com/policyhost/policyhost/host/internal/message"
+	"github.com/policyhost/policyhost/host/internal/replay"
+	"github.com/policyhost/policyhost/host/internal/wasm"
+)
+
+type replayFlags struct {
+	module, hook, settings string
+	budgets                wasm.Config
+	list                   int
+}
+
+func newPluginReplayCommand() *cobra.Command {
+	var f replayFlags
+	cmd := &cobra.Command{
+		Use:   "replay LOG... --module MODULE",
+		Short: "Show what a plugin would have decided differently",
+		Long: `Put every input in a decision log to a plugin, and list the decisions that would
+change. A reason that is only worded differently is no change. LOG may be "-" for
+standard input. MODULE is a file, or "builtin".
+
+The exit code is 0 if nothing would change, and 1 if something would or if there
+was nothing to replay.`,
+		Example: `  policyhost plugin replay decisions.jsonl --module next.wasm
+  policyhost plugin replay decisions.jsonl* --module builtin --hook route --settings '{prefer: [cp-2]}'`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, logs []string) error {
+			options, err := f.options(cmd)
+			if err != nil {
+				return err
+			}
+			if options.Module, err = readModule(f.module); err != nil {
+				return err
+			}
+			replayer, err := replay.New(options)
+			if err != nil {
+				return fmt.Errorf("%s: %w", f.module, err)
+			}
+			defer replayer.Close()
+			report := &replayReport{cmd: cmd, counts: &replayer.Counts, list: f.list, spoke: time.Now()}
+			for _, log := range logs {
+				if err := report.replay(replayer, log); err != nil {
+					return err
+				}
+			}
+			return report.conclude()
+		},
+	}
+	cmd.Flags().StringVar(&f.module, "module", "", "the plugin to try (required)")
+	hookFlag(cmd, &f.hook, "replay only this hook (default: all that the plugin has)")
+	cmd.Flags().StringVar(&f.settings, "settings", "", "the plugin's settings, as YAML or JSON (default: those recorded)")
+	cmd.Flags().DurationVar(&f.budgets.Timeout, "timeout", wasm.DefaultTimeout, "the time budget of a decision")
+	cmd.Flags().IntVar(&f.budgets.MaxMemoryBytes, "max-memory-bytes", wasm.DefaultMaxMemoryBytes, "the memory budget of the plugin")
+	cmd.Flags().IntVar(&f.list, "list", 100, "how many changes to list; -1 lists all")
+	return cmd
+}
+
+func (f *replayFlags) options(cmd *cobra.Command) (o replay.Options, err error) {
+	o.Config = f.budgets
+	switch {
+	case f.module == "":
+		return o, usageError("--module is required: the plugin to try")
+	case f.budgets.Timeout <= 0 || f.budgets.MaxMemoryBytes <= 0:
+		return o, usageError("--timeout and --max-memory-bytes must be more than 0")
+	}
+	if f.hook != "" {
+		if o.Config.Hook, err = message.ParseHook(f.hook); err != nil {
+			return o, usageError("--hook: %v", err)
+		}
+	}
+	if cmd.Flags().Changed("settings") {
+		settings, err := cases.ParseSettings("--settings", []byte(f.settings))
+		if err != nil {
+			return o, usageError("%v", err)
+		}
+		o.Config.Settings = append([]byte{}, settings...) // not nil, even if empty
+	}
+	return o, nil
+}
+
+// replayReport prints changes and counts on standard output, and damage and
+// progress on standard error.
+type replayReport struct {
+	cmd    *cobra.Command
+	counts *replay.Counts
+	list   int
+
+	log   string
+	size  int64 // of the log, or 0 if that is not known
+	spoke time.Time
+}
+
+func (r *replayReport) replay(replayer *replay.Replayer, log string) error {
+	in := r.cmd.InOrStdin()
+	r.log, r.size = "standard input", 0
+	if log != "-" {
+		file, err := os.Open(log)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		in, r.log = file, log
+		if info, err := file.Stat(); err == nil {
+			r.size = info.Size()
+		}
+	}
+	if err := replayer.Replay(r.cmd.Context(), in, r); err != nil {
+		return fmt.Errorf("%s: %w", r.log, err)
+	}
+	return nil
+}
+
+func (r *replayReport) Changed(c replay.Change) {
+	if r.list >= 0 && r.counts.Changed > r.list {
+		return
+	}
+	was, now := string(message.Marshal(c.Reply)), string(message.Marshal(c.Now))
+	if c.Fault != "" {
+		was += " (after a fault: " + wasm.Printable(c.Fault) + ")"
+	}
+	if c.Outcome.Fault != nil {
+		now = "fails: " + c.Outcome.Fault.Error()
+	} else if c.Outcome.Abstained {
+		now += " (abstains)"
+	}
+	fmt.Fprintf(r.cmd.OutOrStdout(), "%s:%d: %s at %s\n  input: %s\n  was:   %s\n  now:   %s\n\n",
+		r.log, c.Line, c.Hook, c.Time.Format(time.RFC3339), message.Marshal(c.Request), was, now)
+}
+
+func (r *replayReport) Damaged(err *decisionlog.LineError) {
+	const maxWarnings = 10
+	if r.counts.Damaged <= maxWarnings {
+		fmt.Fprintf(r.cmd.ErrOrStderr(), "warning: %s: %s\n", r.log, wasm.Printable(err.Error()))
+	}
+}
+
+func (r *replayReport) Progress(offset int64) {
+	if time.Since(r.spoke) < time.Second {
+		return
+	}
+	r.spoke = time.Now()
+	read := wasm.Size(int(offset))
+	if r.size > 0 {
+		read = fmt.Sprintf("%d%%", min(offset*100/r.size, 100))
+	}
+	fmt.Fprintf(r.cmd.ErrOrStderr(), "%s: %s read, %d replayed, %d would change\n", r.log, read, r.counts.Replayed, r.counts.Changed)
+}
+
+func (r *replayReport) conclude() error {
+	c, out := r.counts, r.cmd.OutOrStdout()
+	fmt.Fprintf(out, "%d replayed, %d would change\n", c.Replayed, c.Changed)
+	if r.list >= 0 {
+		noteCount(out, c.Changed-r.list, "not listed: raise --list to see them")
+	}
+	noteCount(out, c.OtherHooks, "skipped: for other hooks")
+	noteCount(out, c.Unrepeatable, "skipped: the recorded plugin was resting, or out of time or memory")
+	noteCount(out, c.Damaged, "skipped: torn or unreadable")
+	switch {
+	case c.Replayed == 0:
+		return errors.New("nothing was replayed: the log has no usable decision for this plugin")
+	case c.Changed > 0:
+		return fmt.Errorf("%d of %d decisions would change", c.Changed, c.Replayed)
+	}
+	return nil
+}
+
+func noteCount(out io.Writer, n int, what string) {
+	if n > 0 {
+		fmt.Fprintln(out, n, what)
+	}
+}
