@@ -5,7 +5,7 @@ HASH_TEST_WAT := git hash-object $(TEST_WAT) $(TEST_WAT:.wat=.wasm)
 
 LINT += lint-test-modules
 
-.PHONY: test-modules lint-test-modules bench-decisions
+.PHONY: test-modules lint-test-modules
 test-modules: ## Reassemble the sandbox's test modules (needs wabt)
 	for wat in $(TEST_WAT); do wat2wasm --debug-names -o $${wat%.wat}.wasm $$wat || exit 1; done
 	$(HASH_TEST_WAT) > $(TEST_WAT_STAMP)
@@ -13,3 +13,16 @@ test-modules: ## Reassemble the sandbox's test modules (needs wabt)
 lint-test-modules:
 	@$(HASH_TEST_WAT) | cmp -s - $(TEST_WAT_STAMP) || \
 		{ echo "a test module does not match its source: run 'make test-modules'" >&2; exit 1; }
+
+TEST += test-decisions
+LINT += lint-decisions
+
+.PHONY: bench-decisions test-decisions lint-decisions
+bench-decisions: ## Time one route rule as plugins, CEL, OPA and native Go; ARGS=-h lists the flags
+	@$(GO) -C test/bench/decisions run . $(ARGS)
+
+test-decisions: runtests
+	cd test/bench/decisions && $(RUN_TESTS) -count 1 -timeout 10m ./...
+
+lint-decisions:
+	$(GO) -C test/bench/decisions vet ./...
