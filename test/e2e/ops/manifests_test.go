@@ -1,0 +1,145 @@
+package ops_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/policyhost/policyhost/host/internal/status"
+	"github.com/policyhost/policyhost/host/test/e2e/harness"
+	"github.com/policyhost/policyhost/internal/lab/keys"
+	"github.com/policyhost/policyhost/internal/pki"
+)
+
+func (w world) testChart(t *testing.T, image string) {
+	const namespace = "gateway"
+	k := w.kubectl
+	template := func(release string, values map[string]any) string {
+		dir := t.TempDir()
+		data, err := json.Marshal(values)
+		harness.Must(t, err)
+		write(t, data, dir, "values.json")
+		return run(t, dir, "helm", "template", release, filepath.Join(w.checkout, "deploy/helm/policyhost"), "-n", namespace, "-f", "values.json")
+	}
+	k.Apply(t, `{apiVersion: v1, kind: Namespace, metadata: {name: gateway, labels: {pod-security.kubernetes.io/warn: restricted}}}`)
+	k.Apply(t, template("defaults", map[string]any{}), "--dry-run=server", "--warnings-as-errors")
+
+	for name, stem := range map[string]string{"policyhost-tls": "apiserver", "front-proxy": keys.FrontProxyName} {
+		stem = filepath.Join(w.PKI, stem)
+		k.Run(t, "-n", namespace, "create", "secret", "tls", name, "--cert", stem+".crt", "--key", stem+".key")
+	}
+	k.Run(t, "-n", namespace, "create", "configmap", "kube-root-ca.crt", "--from-file", filepath.Join(w.PKI, "ca.crt"))
+	values := map[string]any{
+		"backends":           w.backends(),
+		"allowedAddresses":   []string{"127.0.0.0/24"},
+		"clientCertificates": map[string]any{"frontProxySecretName": "front-proxy"},
+		"configSource":       map[string]any{"trial": "1s"},
+	}
+	k.Apply(t, template("policyhost", values), "--warnings-as-errors")
+
+	token := strings.TrimSpace(k.Run(t, "-n", namespace, "create", "token", "policyhost"))
+	account := harness.Client(t, w.Set, keys.Caller{Token: token})
+	schema := get[metav1.PartialObjectMetadata](t, k, "flowschema", "policyhost."+namespace)
+	for _, s := range w.Servers {
+		harness.Eventually(t, s.Hostname+" to apply the chart's RBAC and FlowSchema", func() error {
+			reply := harness.Get(t, account, s.URL()+"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases")
+			if uid := reply.Header.Get("X-Kubernetes-PF-FlowSchema-UID"); reply.Code != http.StatusOK || uid != string(schema.UID) {
+				return fmt.Errorf("flow schema %s: %s", uid, reply)
+			}
+			return nil
+		})
+	}
+	for _, path := range []string{"/api/v1/namespaces/gateway/secrets/front-proxy", "/api/v1/namespaces/kube-system/configmaps", "/api/v1/pods"} {
+		if reply := harness.Get(t, account, w.Servers[0].URL()+path); reply.Code != http.StatusForbidden {
+			t.Errorf("the gateway's account can read %s: %s", path, reply)
+		}
+	}
+
+	p := w.unpackImage(t, image, get[appsv1.Deployment](t, k, "-n", namespace, "deployment", "policyhost").Spec.Template.Spec)
+	p.mountVolumes(t, k, namespace)
+	write(t, []byte(token), p.root, "var/run/secrets/kubernetes.io/serviceaccount/token")
+	write(t, w.CA.CertPEM, p.root, "var/run/secrets/kubernetes.io/serviceaccount/ca.crt")
+	host, port, _ := net.SplitHostPort(w.Servers[0].Address)
+	g := p.launch(t, "KUBERNETES_SERVICE_HOST="+host, "KUBERNETES_SERVICE_PORT="+port)
+	p.awaitProbes(t, g)
+	w.assertFullyWorking(t, g)
+
+	// Changed values reach the running gateway through the ConfigMap.
+	values["policies"] = map[string]any{"route": map[string]any{"settings": map[string]any{"prefer": []string{"cp-3"}}}}
+	k.Apply(t, template("policyhost", values))
+	harness.Eventually(t, "the new policy", func() error {
+		return lineWith(ask(t, g, "explain", "list", "/api/v1/pods"), "cp-1", " no ", "route")
+	})
+	harness.Eventually(t, "an Event about it", func() error {
+		return lineWith(k.Run(t, "-n", namespace, "get", "events"), "configmap/policyhost-policies")
+	})
+	assertNothingForbidden(t, g)
+}
+
+func (w world) testStaticPod(t *testing.T, image string) {
+	dir := filepath.Join(w.checkout, "deploy/kubeadm")
+	w.kubectl.Apply(t, `{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: kube-system}}`)
+	w.kubectl.Apply(t, string(read(t, dir, "policyhost.yaml")), "--dry-run=server", "--warnings-as-errors")
+	w.kubectl.Apply(t, string(read(t, dir, "rbac.yaml")))
+
+	var manifest corev1.Pod
+	harness.Must(t, yaml.UnmarshalStrict(read(t, dir, "policyhost.yaml"), &manifest))
+	p := w.unpackImage(t, image, manifest.Spec)
+	backends, err := json.Marshal(w.backends())
+	harness.Must(t, err)
+	config := regexp.MustCompile(`(?s)\n    backends:.*`).ReplaceAll(read(t, dir, "config.yaml"), fmt.Appendf(nil, "\n    backends: %s\n", backends))
+	write(t, config, p.root, "etc/kubernetes/policyhost/config.yaml")
+
+	g := p.launch(t)
+	p.awaitProbes(t, g)
+	harness.Must(t, lineWith(ask(t, g, "status"), "is not ready"))
+	harness.Must(t, lineWith(ask(t, g, "status"), "/etc/kubernetes/admin.conf"))
+
+	// As kubeadm's does, this kubeconfig points at the gateway. Its user has only rbac.yaml's rights.
+	user, err := w.CA.Client(pki.User{Name: "policyhost"}, keys.Valid())
+	harness.Must(t, err)
+	for _, name := range []string{"ca.crt", "apiserver.crt", "apiserver.key", "front-proxy-client.crt", "front-proxy-client.key"} {
+		write(t, read(t, w.PKI, name), p.root, "etc/kubernetes/pki", name)
+	}
+	write(t, w.Kubeconfig(g.Address, keys.Caller{Cert: user}), p.root, "etc/kubernetes/admin.conf")
+	w.assertFullyWorking(t, g)
+	assertNothingForbidden(t, g)
+}
+
+func (w world) backends() (backends []map[string]string) {
+	for _, s := range w.Servers {
+		backends = append(backends, map[string]string{"address": s.Address, "hostname": s.Hostname})
+	}
+	return backends
+}
+
+// assertFullyWorking goes beyond serving, which a gateway manages with few rights.
+func (w world) assertFullyWorking(t *testing.T, g *harness.Gateway) {
+	t.Helper()
+	harness.Must(t, g.AwaitBackends(t.Context(), len(w.Servers)))
+	harness.Must(t, g.AwaitStatus(t.Context(), func(h status.Host) error {
+		c := h.Clusters[0]
+		for _, b := range c.Backends {
+			if b.Lease == nil || b.Version == "" {
+				return fmt.Errorf("no lease or version: %+v", b)
+			}
+		}
+		if !h.Ready || len(c.Problems) > 0 || !c.Connection.Connected || h.Config.Error != "" {
+			return fmt.Errorf("%s %q %+v %+v", h.Reason, c.Problems, c.Connection, h.Config)
+		}
+		return nil
+	}))
+	w.assertHidesSkew(t, g, keys.Admin())
+	w.assertHidesSkew(t, g, keys.Caller{Cert: w.Admin})
+	harness.NewKubectl(t, w.Kubeconfig(g.Address, keys.Admin())).Run(t, "explain", "deviceclasses")
+}
