@@ -27,9 +27,9 @@ func (p *Process) Await(ctx context.Context, check func(context.Context) error) 
 		pause := min(max(time.Since(start)/50, 2*time.Millisecond), 250*time.Millisecond)
 		select {
 		case <-p.exited:
-			return fmt.Errorf("%s ended (%s) before it was ready; its log ends:\n%s", p.Name, p.cmd.ProcessState, tail(p.Log(), 15))
+			return fmt.Errorf("%s ended (%s) before it was ready; its log ends:\n%s", p.Name, p.cmd.ProcessState, p.Tail())
 		case <-ctx.Done():
-			return fmt.Errorf("%s is not ready: %w; its log ends:\n%s", p.Name, err, tail(p.Log(), 15))
+			return fmt.Errorf("%s is not ready: %w; its log ends:\n%s", p.Name, err, p.Tail())
 		case <-time.After(pause):
 		}
 	}

@@ -183,6 +183,9 @@ func (p *Process) Log() string {
 	return string(data[min(p.logStart, int64(len(data))):])
 }
 
+// Tail returns the last lines of Log, for an error to quote.
+func (p *Process) Tail() string { return tail(p.Log(), 15) }
+
 func tail(text string, lines int) string {
 	all := strings.Split(strings.TrimRight(text, "\n"), "\n")
 	return strings.Join(all[max(0, len(all)-lines):], "\n")

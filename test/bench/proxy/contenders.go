@@ -32,8 +32,8 @@ type kind struct {
 // proxy is a running contender. Each balances over all the origin's servers,
 // with TLS on both sides and HTTP/2 to the client.
 type proxy struct {
+	*process.Process
 	address string
-	pid     int
 	stop    func()
 	gateway *harness.Gateway // nil for the others
 }
@@ -87,11 +87,14 @@ func (b *bench) newGateway(ctx context.Context, config string, backends int) (*h
 }
 
 func (b *bench) startGateway(ctx context.Context) (*proxy, error) {
-	g, err := b.newGateway(ctx, b.origin.gatewayConfig, servers)
+	// The servers share this process with the clients, and may stall while they
+	// send ten thousand events. HAProxy is as patient, with "fall 30".
+	const patient = "policies: {health: {settings: {backend: {failureThreshold: 30}}}}\n"
+	g, err := b.newGateway(ctx, b.origin.gatewayConfig+patient, servers)
 	if err != nil {
 		return nil, err
 	}
-	return &proxy{address: g.Address, pid: g.PID(), stop: g.Close, gateway: g}, nil
+	return &proxy{address: g.Address, Process: g.Process, stop: g.Close, gateway: g}, nil
 }
 
 // reverseProxyVariable makes this program the plain Go proxy. It holds the
@@ -123,7 +126,7 @@ func (b *bench) startReverseProxy(ctx context.Context) (*proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &proxy{pid: child.PID(), stop: child.Kill}
+	p := &proxy{Process: child, stop: child.Kill}
 	return p, child.Await(ctx, func(context.Context) error {
 		_, err := fmt.Sscanf(child.Log(), "listening %s\n", &p.address)
 		return err
@@ -171,6 +174,6 @@ func (b *bench) startHAProxy(ctx context.Context, program, upstream string) (*pr
 	}
 	client := b.origin.Client(keys.Admin())
 	defer client.CloseIdleConnections()
-	p := &proxy{address: port.String(), pid: child.PID(), stop: child.Kill}
+	p := &proxy{address: port.String(), Process: child, stop: child.Kill}
 	return p, child.Await(ctx, process.AnswersOK(client, "https://"+p.address+"/readyz"))
 }

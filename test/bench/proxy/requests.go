@@ -152,7 +152,7 @@ func (t *target) cpuTime() (time.Duration, error) {
 	if t.proxy == nil {
 		return 0, nil
 	}
-	usage, err := harness.UsageOf(t.proxy.pid)
+	usage, err := harness.UsageOf(t.proxy.PID())
 	return usage.CPU, err
 }
 

@@ -72,16 +72,19 @@ func (b *bench) holdWatches(ctx context.Context, t *watchTrial) error {
 	if err := b.withWatches(ctx, p, 1, func() {}); err != nil {
 		return err
 	}
-	before, beforeErr := harness.UsageOf(p.pid)
+	before, beforeErr := harness.UsageOf(p.PID())
 	var after harness.Usage
 	var afterErr error
 	err = b.withWatches(ctx, p, t.watches, func() {
 		b.rest(ctx)
-		after, afterErr = harness.UsageOf(p.pid)
+		after, afterErr = harness.UsageOf(p.PID())
 	})
+	if err != nil {
+		return fmt.Errorf("%w; its log ends:\n%s", err, p.Tail())
+	}
 	t.resident = append(t.resident, float64(after.ResidentBytes-before.ResidentBytes)/1024/float64(t.watches))
 	t.cpu = append(t.cpu, float64(after.CPU-before.CPU)/float64(time.Microsecond)/float64(t.watches))
-	return errors.Join(err, beforeErr, afterErr)
+	return errors.Join(beforeErr, afterErr)
 }
 
 // withWatches calls f while n watches that have each had one event are open.
