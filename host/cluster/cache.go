@@ -36,7 +36,7 @@ func (a *Accessor) startCache(ctx context.Context, c *connection) error {
 		Mapper:      options.Mapper,
 		SyncPeriod:  &o.SyncPeriod,
 		ByObject:    o.ByObject,
-		NewInformer: newInformer,
+		NewInformer: informers{options.Log}.make,
 		DefaultWatchErrorHandler: func(_ context.Context, r *toolscache.Reflector, err error) {
 			if c.open.Err() == nil {
 				a.logger.Warn("cannot list or watch", "type", r.TypeDescription(), "error", err)
@@ -106,12 +106,26 @@ func (r cacheReader) List(ctx context.Context, list client.ObjectList, opts ...c
 	return r.c.within(ctx, r.c.timeout, func(ctx context.Context) error { return r.c.cache.List(ctx, list, opts...) })
 }
 
-// newInformer lists and then watches. client-go's pause between attempts at a
-// streaming list cannot be cancelled, so a dead cluster would hold up shutdown.
-func newInformer(lw toolscache.ListerWatcher, object runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-	return toolscache.NewSharedIndexInformer(plainLists{lw, toolscache.ToListerWatcherWithContext(lw)}, object, resync, indexers)
+type informers struct{ logger logr.Logger }
+
+func (i informers) make(lw toolscache.ListerWatcher, object runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+	lw = plainLists{lw, toolscache.ToListerWatcherWithContext(lw)}
+	return loggedInformer{toolscache.NewSharedIndexInformer(lw, object, resync, indexers), i.logger}
 }
 
+// loggedInformer uses the Manager's logger. controller-runtime would hand it the
+// global one, and print a stack trace if the program had not set that.
+type loggedInformer struct {
+	toolscache.SharedIndexInformer
+	logger logr.Logger
+}
+
+func (i loggedInformer) RunWithContext(ctx context.Context) {
+	i.SharedIndexInformer.RunWithContext(logr.NewContext(ctx, i.logger))
+}
+
+// plainLists lists and then watches. client-go's pause between attempts at a
+// streaming list cannot be cancelled, so a dead cluster would hold up shutdown.
 type plainLists struct {
 	toolscache.ListerWatcher
 	toolscache.ListerWatcherWithContext

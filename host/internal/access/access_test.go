@@ -233,7 +233,13 @@ func startHub(t *testing.T) (hub *kubetest.Cluster, client *kube.Client, put fun
 func TestSecretIsFollowedAndABadOneKeepsTheLastGood(t *testing.T) {
 	hub, client, put := startHub(t)
 	source := FromSecret(client, "fleet", "prod-kubeconfig", SecretKey)
+	select {
+	case <-source.Tried():
+		t.Error("tried before Run")
+	default:
+	}
 	tokens := run(t, source)
+	<-source.Tried()
 	expectErr(t, source, "not found")
 	put("token: one")
 	expectChange(t, tokens, "one")

@@ -28,6 +28,8 @@ type Options struct {
 type Source struct {
 	origin origin
 	news   chan struct{} // holds a signal while Run has something to report
+	tried  chan struct{}
+	once   sync.Once // closes tried
 
 	mu          sync.Mutex
 	credentials credentials
@@ -50,7 +52,7 @@ type credentials struct {
 }
 
 func newSource(o origin, pending error) *Source {
-	return &Source{origin: o, err: pending, news: make(chan struct{}, 1)}
+	return &Source{origin: o, err: pending, news: make(chan struct{}, 1), tried: make(chan struct{})}
 }
 
 // Config returns the last good credentials, or why there are none. A new pointer
@@ -70,6 +72,10 @@ func (s *Source) Err() error {
 	defer s.mu.Unlock()
 	return s.err
 }
+
+// Tried is closed once there has been an attempt to read the credentials. For a
+// Secret that takes Run, and until then the lack of them is no fault.
+func (s *Source) Tried() <-chan struct{} { return s.tried }
 
 // Refresh rereads the credentials now, as after a 401. Config and Err reflect
 // the outcome when it returns.
@@ -100,6 +106,7 @@ func (s *Source) store(c credentials, err error) {
 	if err == nil && c.digest != s.credentials.digest {
 		s.credentials = c
 	}
+	s.once.Do(func() { close(s.tried) })
 	select {
 	case s.news <- struct{}{}:
 	default:
