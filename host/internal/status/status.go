@@ -147,6 +147,8 @@ type Policy struct {
 	Instances int               `json:"instances"`
 	Latency   Latency           `json:"latency"`
 	Shadow    *Shadow           `json:"shadow,omitempty"`
+	// LastErrorTime is when LastError happened.
+	LastErrorTime time.Time `json:"lastErrorTime,omitzero"`
 }
 
 // Shadow compares a second plugin with the one that decides.
