@@ -103,7 +103,9 @@ func TestPage(t *testing.T) {
 	chromium := browser.Start(t)
 
 	t.Run("shows what is wrong and how far the upgrade is", func(t *testing.T) {
-		tab := chromium.Open(t, serve(t, statustest.Upgrade()).url)
+		host := statustest.Upgrade()
+		host.Policies["lease"] = status.Policy{Module: "old.wasm", Errors: 1, LastError: "one slow call", LastErrorTime: host.Time.Add(-5 * time.Hour)}
+		tab := chromium.Open(t, serve(t, host).url)
 		tab.WaitText("#attention", "cp-3 is unhealthy: connection refused", "rev-8: route.wasm is corrupt", "The route plugin is resting: panic: index out of range")
 		tab.WaitText("#backends", "2 of 4 ready", "v1.34.3", "Unhealthy", "connection refused", "down for", "Excluded", "lease: expired 3m ago")
 		tab.WaitText("#leases", "apiserver-5", "no usable address")
@@ -111,7 +113,10 @@ func TestPage(t *testing.T) {
 		if got := tab.Eval(`[...document.querySelectorAll("#skew tbody tr:first-child td")].map((c) => c.innerText)`); got != "–,✓ served,✓ server out,–" {
 			t.Errorf("the matrix's first row is %s", got)
 		}
-		tab.WaitText("#plugins", "canary.wasm", "≤ 8 µs", "5 trap", "12 disagreements")
+		tab.WaitText("#plugins", "canary.wasm", "≤ 8 µs", "5 trap", "12 disagreements", "one slow call", "5h ago")
+		if strings.Contains(tab.Eval("attention.textContent"), "one slow call") {
+			t.Error("a fault from hours ago still asks for attention")
+		}
 		tab.WaitText("#config", "On trial for another", "rev-7", "1 rollback")
 		tab.WaitText("#plot-requests .value", "100/s")
 		tab.WaitText("#plot-errors .value", "3/s")

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 	"unicode"
 
 	"github.com/google/go-cmp/cmp"
@@ -66,6 +67,16 @@ func TestAClusterWithoutBackendsStillHasARow(t *testing.T) {
 	for _, want := range []string{"is not ready", "NoBackends", "waiting for ca.crt"} {
 		if !strings.Contains(got, want) {
 			t.Errorf("no %q in:\n%s", want, got)
+		}
+	}
+}
+
+func TestAPluginsFaultStopsBeingAProblem(t *testing.T) {
+	for age, want := range map[time.Duration]bool{time.Minute: true, time.Hour: false} {
+		host := statustest.Upgrade()
+		host.Policies["lease"] = status.Policy{Errors: 1, LastError: "one slow call", LastErrorTime: host.Time.Add(-age)}
+		if got := strings.Contains(Status(host, false), "one slow call"); got != want {
+			t.Errorf("after %s: listed is %v", age, got)
 		}
 	}
 }

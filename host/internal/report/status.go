@@ -13,6 +13,9 @@ import (
 	"github.com/policyhost/policyhost/host/internal/status"
 )
 
+// recentFault is how long a plugin's fault counts as a problem, here and on the page.
+const recentFault = 10 * time.Minute
+
 // Status renders a snapshot as tables. Problems come last, where they are
 // still on the screen after a long list of clusters.
 func Status(h status.Host, colour bool) string {
@@ -174,7 +177,9 @@ func problems(h status.Host) *table {
 		}
 	}
 	eachPolicy(h, func(name string, p status.Policy) {
-		add("policy/"+name, p.LastError)
+		if p.Resting || p.LastErrorTime.IsZero() || h.Time.Sub(p.LastErrorTime) < recentFault {
+			add("policy/"+name, p.LastError)
+		}
 		if p.Shadow != nil {
 			add("shadow/"+name, p.Shadow.LastError)
 		}

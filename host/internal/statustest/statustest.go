@@ -63,7 +63,7 @@ func Upgrade() status.Host {
 		Policies: map[string]status.Policy{"lease": builtin, "discovery": builtin, "health": builtin, "token": builtin, "route": {
 			Module: "canary.wasm", SHA256: strings.Repeat("c4", 32), Name: "canary", Version: "0.2.0", Calls: 4000, Errors: 5,
 			Faults: map[string]uint64{"trap": 5}, LastError: "panic: index out of range", Resting: true, Instances: 2,
-			Latency: latency(5 * time.Microsecond),
+			Latency: latency(5 * time.Microsecond), LastErrorTime: ago(20),
 			Shadow: &status.Shadow{Module: "next.wasm", Calls: 3900, Errors: 1, LastError: "out of memory", Dropped: 100, Disagreements: 12, Examples: []status.Disagreement{{
 				Time: ago(9), Input: map[string]any{"verb": "list"}, Active: map[string]any{"candidates": []int{0}}, Shadow: map[string]any{"status": 429},
 			}}},

@@ -2,6 +2,7 @@ package ops_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -50,15 +51,11 @@ func (w world) testChart(t *testing.T, image string) {
 	token := strings.TrimSpace(k.Run(t, "-n", namespace, "create", "token", "policyhost"))
 	account := harness.Client(t, w.Set, keys.Caller{Token: token})
 	schema := get[metav1.PartialObjectMetadata](t, k, "flowschema", "policyhost."+namespace)
-	for _, s := range w.Servers {
-		harness.Eventually(t, s.Hostname+" to apply the chart's RBAC and FlowSchema", func() error {
-			reply := harness.Get(t, account, s.URL()+"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases")
-			if uid := reply.Header.Get("X-Kubernetes-PF-FlowSchema-UID"); reply.Code != http.StatusOK || uid != string(schema.UID) {
-				return fmt.Errorf("flow schema %s: %s", uid, reply)
-			}
-			return nil
-		})
-	}
+	w.awaitRights(t, account)
+	harness.Eventually(t, "the chart's FlowSchema to match", func() error {
+		uid := harness.Get(t, account, w.Servers[0].URL()+"/apis").Header.Get("X-Kubernetes-PF-FlowSchema-UID")
+		return lineWith(uid, string(schema.UID))
+	})
 	for _, path := range []string{"/api/v1/namespaces/gateway/secrets/front-proxy", "/api/v1/namespaces/kube-system/configmaps", "/api/v1/pods"} {
 		if reply := harness.Get(t, account, w.Servers[0].URL()+path); reply.Code != http.StatusForbidden {
 			t.Errorf("the gateway's account can read %s: %s", path, reply)
@@ -108,12 +105,28 @@ func (w world) testStaticPod(t *testing.T, image string) {
 	// As kubeadm's does, this kubeconfig points at the gateway. Its user has only rbac.yaml's rights.
 	user, err := w.CA.Client(pki.User{Name: "policyhost"}, keys.Valid())
 	harness.Must(t, err)
+	w.awaitRights(t, harness.Client(t, w.Set, keys.Caller{Cert: user}))
 	for _, name := range []string{"ca.crt", "apiserver.crt", "apiserver.key", "front-proxy-client.crt", "front-proxy-client.key"} {
 		write(t, read(t, w.PKI, name), p.root, "etc/kubernetes/pki", name)
 	}
 	write(t, w.Kubeconfig(g.Address, keys.Caller{Cert: user}), p.root, "etc/kubernetes/admin.conf")
 	w.assertFullyWorking(t, g)
 	assertNothingForbidden(t, g)
+}
+
+// awaitRights waits until every server has heard of the new roles and bindings.
+func (w world) awaitRights(t *testing.T, client *http.Client) {
+	t.Helper()
+	for _, s := range w.Servers {
+		for _, path := range []string{"/apis/apiregistration.k8s.io/v1/apiservices", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"} {
+			harness.Eventually(t, s.Hostname+" to allow "+path, func() error {
+				if reply := harness.Get(t, client, s.URL()+path); reply.Code != http.StatusOK {
+					return errors.New(reply.String())
+				}
+				return nil
+			})
+		}
+	}
 }
 
 func (w world) backends() (backends []map[string]string) {

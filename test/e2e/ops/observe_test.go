@@ -35,7 +35,6 @@ func (w world) testExplain(t *testing.T) {
 		{[]string{"watch", "/api/v1/services", "--user-agent", "kubelet/v1.34.3"}, []string{" no ", "route", "older"}, []string{" yes "}},
 	} {
 		out := ask(t, g, append([]string{"explain"}, c.args...)...)
-		t.Log("\n" + out)
 		harness.Must(t, lineWith(out, append(c.cp1, "cp-1", "v1.33")...))
 		harness.Must(t, lineWith(out, append(c.cp2, "cp-2", "v1.34")...))
 	}
@@ -88,7 +87,6 @@ func (w world) testAccessLog(t *testing.T) {
 		t.Fatal("the reply has no Audit-Id")
 	}
 	harness.Eventually(t, "the request's line", func() error { return lineWith(g.Log(), id, onlyOnNew, "200") })
-	t.Log(linesWith(g.Log(), id))
 	if strings.Contains(g.Log(), keys.AdminToken) {
 		t.Error("the log holds the caller's token")
 	}
@@ -135,17 +133,14 @@ spec: {holderIdentity: lapsed, leaseDurationSeconds: 3600, renewTime: "2020-01-0
 			return lineWith(tab.Eval(`[...document.querySelectorAll("tr")].map((row) => row.innerText.replaceAll("\n", " ")).join("\n")`), words...)
 		})
 	}
-	t.Log("\n" + ask(t, g, "status"))
 	tab.Screenshot("causes")
 
 	out := ask(t, g, "explain", "list", onlyOnNew)
-	t.Log("\n" + out)
 	harness.Must(t, lineWith(out, "cp-3", "health", "connection refused"))
 	harness.Must(t, lineWith(out, "lapsed", "lease", "expired"))
 
 	// The page has refreshed since, so the server has failed several probes by now.
 	tab.WaitFor(fmt.Sprintf(`updated.innerText != %q`, tab.Eval("updated.innerText")))
-	t.Log("\n" + g.Log())
 	if lines := linesWith(g.Log()[before:], killed.Address, "backend is unhealthy"); len(lines) != 1 {
 		t.Errorf("the ejection was logged %d times: %s", len(lines), lines)
 	}

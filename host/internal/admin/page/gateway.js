@@ -1,7 +1,8 @@
 // What belongs to the gateway rather than to a cluster: plugins, configuration and tokens.
 
 import { h } from "./dom.js";
-import { badge, cell, count, latency, note, number, numeric, plural, prose, section, span, table, timeOfDay } from "./parts.js";
+import { ago, badge, cell, count, latency, note, number, numeric, plural, prose, section, span, table, timeOfDay } from "./parts.js";
+import { failing } from "./problems.js";
 
 const hooks = ["lease", "discovery", "health", "route", "token"];
 
@@ -10,22 +11,22 @@ export function gatewayView(host, cluster, now) {
   const policies = hooks
     .map((hook) => ({ hook, own: Boolean(cluster?.policies?.[hook]), ...(cluster?.policies?.[hook] ?? host.policies?.[hook]) }))
     .filter((p) => p.module !== undefined);
-  return [pluginSection(policies), configSection(host, now), host.tokens?.length > 0 && tokenSection(host.tokens, now)];
+  return [pluginSection(policies, now), configSection(host, now), host.tokens?.length > 0 && tokenSection(host.tokens, now)];
 }
 
-function pluginSection(policies) {
+function pluginSection(policies, now) {
   return section("plugins", "Plugins", null,
     table(["Hook", "Module", "Status", numeric("Calls"), numeric("p50"), numeric("p99"), numeric("Faults"), "Last fault"],
       policies.map((p) => h("tr", { key: p.hook },
         h("th", { scope: "row" }, p.hook, p.own && note("this cluster's own")),
         h("td", { class: "module", title: `sha256:${p.sha256}` }, p.module,
           p.module !== "builtin" && note([p.name, p.version, p.sha256.slice(0, 12)].filter(Boolean).join(" · "))),
-        cell(badge(p.resting ? { word: "Resting", tone: "bad" } : { word: "Active", tone: p.errors > 0 ? "warn" : "good" })),
+        cell(badge(p.resting ? { word: "Resting", tone: "bad" } : { word: "Active", tone: failing(p, now) ? "warn" : "good" })),
         number(count(p.calls)),
         number(latency(p.latency.p50Seconds)),
         number(latency(p.latency.p99Seconds)),
         number([count(p.errors), note(Object.entries(p.faults ?? {}).filter(([, n]) => n > 0).map(([kind, n]) => `${count(n)} ${kind}`).join(", "))]),
-        prose(p.lastError)))),
+        prose(p.lastError, p.lastErrorTime && note(ago(p.lastErrorTime, now)))))),
     policies.filter((p) => p.shadow).map(shadowView));
 }
 

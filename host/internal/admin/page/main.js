@@ -40,17 +40,19 @@ async function poll() {
   setTimeout(poll, pollInterval);
 }
 
+const troubled = (cluster) => clusterProblems(cluster, Date.parse(host.time)).length > 0;
+
 // selected starts on a cluster in trouble, and then stays put while others fail or recover.
 function selected() {
   const named = (name) => host.clusters.find((c) => c.name === name);
-  const first = named(fallback) ?? host.clusters.find((c) => clusterProblems(c).length > 0) ?? host.clusters[0];
+  const first = named(fallback) ?? host.clusters.find(troubled) ?? host.clusters[0];
   fallback = first?.name;
   return named(new URLSearchParams(location.hash.slice(1)).get("cluster")) ?? first;
 }
 
 function filtered() {
   const text = $("filter").value.trim().toLowerCase();
-  return host.clusters.filter((c) => c.name.toLowerCase().includes(text) && (!$("troubled").checked || clusterProblems(c).length > 0));
+  return host.clusters.filter((c) => c.name.toLowerCase().includes(text) && (!$("troubled").checked || troubled(c)));
 }
 
 function draw() {
@@ -63,9 +65,9 @@ function draw() {
     badge(host.ready ? { word: "Ready", tone: "good" } : { word: "Not ready", tone: "bad" }),
     h("span", { class: "muted" }, `${host.replica} · ${host.version}`));
   render($("updated"), `${paused ? "Paused at" : "Updated"} ${timeOfDay(now)}`);
-  render($("attention"), attentionView(host));
+  render($("attention"), attentionView(host, now));
   $("fleet").hidden = host.clusters.length < 2;
-  render($("clusters"), clusterList(filtered(), host.clusters.length, cluster));
+  render($("clusters"), clusterList(filtered(), host.clusters.length, cluster, now));
   render($("cluster"), cluster ? clusterView(cluster, samples.get(cluster.name), now) : h("p", null, "No clusters."));
   render($("gateway"), gatewayView(host, cluster, now));
 }

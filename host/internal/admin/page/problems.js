@@ -2,6 +2,13 @@
 
 import { backendName, plural } from "./parts.js";
 
+const recentFault = 10 * 60_000;
+
+// failing says whether a plugin's faults are a present problem.
+export function failing(policy, now) {
+  return policy.resting || (policy.errors > 0 && !(now - Date.parse(policy.lastErrorTime) >= recentFault));
+}
+
 export function backendState(b) {
   if (b.retired) return { word: "Retired", tone: "idle" };
   if (!b.healthy) return { word: "Unhealthy", tone: "bad" };
@@ -9,7 +16,7 @@ export function backendState(b) {
   return { word: "Ready", tone: "good" };
 }
 
-export function clusterProblems(c) {
+export function clusterProblems(c, now) {
   const problems = (c.problems ?? []).map((text) => ({ tone: "bad", subject: "", text }));
   if (!c.connection.connected && c.connection.reason && !c.problems?.includes(c.connection.reason)) {
     problems.push({ tone: "warn", subject: "Not connected", text: c.connection.reason });
@@ -19,21 +26,21 @@ export function clusterProblems(c) {
     if (tone !== "good") problems.push({ tone, subject: `${backendName(b)} is ${word.toLowerCase()}`, text: b.reason });
   }
   if (!c.ready && problems.length === 0) problems.push({ tone: "bad", subject: "Not ready", text: "no backend can take requests yet" });
-  return [...problems, ...policyProblems(c.policies)].map((p) => ({ ...p, cluster: c.name }));
+  return [...problems, ...policyProblems(c.policies, now)].map((p) => ({ ...p, cluster: c.name }));
 }
 
-export function hostProblems(host) {
+export function hostProblems(host, now) {
   return [
     !host.ready && { tone: "bad", subject: "The gateway is not ready", text: host.reason ?? "" },
     host.config.error && { tone: "bad", subject: "Configuration", text: host.config.error },
-    ...policyProblems(host.policies),
+    ...policyProblems(host.policies, now),
     ...(host.tokens ?? []).map((t) => t.error && { tone: "bad", subject: `Token for ${t.namespace}/${t.name}`, text: t.error }),
     host.decisionLog?.error && { tone: "warn", subject: "Decision log", text: host.decisionLog.error },
   ].filter(Boolean);
 }
 
-function policyProblems(policies) {
-  return Object.entries(policies ?? {}).filter(([, p]) => p.resting || p.errors > 0).map(([hook, p]) => ({
+function policyProblems(policies, now) {
+  return Object.entries(policies ?? {}).filter(([, p]) => failing(p, now)).map(([hook, p]) => ({
     tone: p.resting ? "bad" : "warn",
     subject: p.resting ? `The ${hook} plugin is resting` : `The ${hook} plugin failed ${plural(p.errors, "time")}`,
     text: p.lastError ?? "",
