@@ -63,7 +63,7 @@ func (s *soak) reload(ctx context.Context) error {
 		return err
 	}
 	s.reloads++
-	if err := s.gateway.WriteConfig(s.config + fmt.Sprintf("policies: {route: {settings: {prefer: [absent-%d]}}}\n", s.reloads)); err != nil {
+	if err := s.writeConfig(); err != nil {
 		return err
 	}
 	return s.gateway.AwaitStatus(ctx, func(now status.Host) error {
@@ -72,4 +72,13 @@ func (s *soak) reload(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// writeConfig has probes come quickly. Every server here keeps failing, so each
+// must pass dozens of them before the gateway takes it back.
+func (s *soak) writeConfig() error {
+	return s.gateway.WriteConfig(s.config + fmt.Sprintf(`policies:
+  health: {settings: {backend: {interval: 50ms}}}
+  route: {settings: {prefer: [absent-%d]}}
+`, s.reloads))
 }

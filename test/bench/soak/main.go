@@ -105,7 +105,7 @@ func (s *soak) start(ctx context.Context) error {
 	}
 	config, err := harness.SimulatedConfig(s.cluster, filepath.Join(s.gateway.Dir, "pki"))
 	s.config = harness.Profiling(config)
-	if err := errors.Join(err, s.gateway.WriteConfig(s.config)); err != nil {
+	if err := errors.Join(err, s.writeConfig()); err != nil {
 		return err
 	}
 	if err := s.gateway.Start(ctx); err != nil {
