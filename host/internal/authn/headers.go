@@ -84,7 +84,7 @@ func wellKnown(name string) bool {
 		"Connection", "Content-Encoding", "Content-Length", "Content-Type", "Expect",
 		"If-Match", "If-Modified-Since", "If-None-Match", "If-Range", "If-Unmodified-Since",
 		"Kubectl-Command", "Kubectl-Session", "Origin", "Range", "Te", "Traceparent", "Tracestate",
-		"Upgrade", "User-Agent", "X-Stream-Protocol-Version", forwardedFor, hopMarker:
+		"Upgrade", "User-Agent", "X-Stream-Protocol-Version":
 		return true
 	}
 	return strings.HasPrefix(name, impersonatePrefix) ||

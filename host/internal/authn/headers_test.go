@@ -59,7 +59,7 @@ func expectHeaders(t *testing.T, got, want http.Header) {
 func TestScrubDropsOnlyWhatAProxyAloneMaySet(t *testing.T) {
 	want := http.Header{"Authorization": {"Bearer t"}, "Impersonate-User": {"bob"}, "X-Custom": {"1"}}
 	h := want.Clone()
-	for _, name := range []string{"X-Remote-User", "x-remote-extra-scopes", "X-Forwarded-For", "X-Real-IP", "X-Kubernetes-APIServer-Rerouted"} {
+	for _, name := range []string{"X-Remote-User", "x-remote-extra-scopes", "X-Forwarded-For", "X-Real-IP", "X-Kubernetes-Peer-Proxied", "X-Kubernetes-APIServer-Rerouted"} {
 		h[name] = []string{"forged"}
 	}
 	a := New(Options{})

@@ -25,7 +25,9 @@ const (
 	standardPrefix = "X-Remote-"
 	forwardedFor   = "X-Forwarded-For"
 	realIP         = "X-Real-Ip"
-	hopMarker      = "X-Kubernetes-Apiserver-Rerouted"
+	// Either one tells a server's mixed-version proxy that it is the last hop.
+	hopMarker      = "X-Kubernetes-Peer-Proxied"
+	hopMarkerAlias = "X-Kubernetes-Apiserver-Rerouted"
 )
 
 // headerNames are the headers from which servers take a front proxy's word.
@@ -58,7 +60,8 @@ func (n *headerNames) trusts(name string) bool {
 // reserves reports whether callers may not send the header name.
 func (n *headerNames) reserves(name string) bool {
 	return n.trusts(name) ||
-		strings.EqualFold(name, forwardedFor) || strings.EqualFold(name, realIP) || strings.EqualFold(name, hopMarker)
+		strings.EqualFold(name, forwardedFor) || strings.EqualFold(name, realIP) ||
+		strings.EqualFold(name, hopMarker) || strings.EqualFold(name, hopMarkerAlias)
 }
 
 // parseNames reads the lists that servers publish, each a JSON array of names.
