@@ -233,3 +233,20 @@ func TestABodyBeyondWhatIsHeldArrivesWhole(t *testing.T) {
 		}
 	}
 }
+
+func TestOneServerRestartingNeverFailsTheGatewaysReadiness(t *testing.T) {
+	f := start(t, newer, newer)
+	asked, release := make(chan struct{}, 100), make(chan struct{})
+	defer close(release)
+	on(f.Server(1), "/apis", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		asked <- struct{}{}
+		<-release
+		next.ServeHTTP(w, r)
+	})
+	must(t, f.Server(1).Restart(older))
+	receive(t, asked)
+	must(t, f.host.Ready())
+	if seen := f.servers(6, configMaps); seen["cp-1"] != 6 {
+		t.Errorf("answered by %v before the restarted server was described", seen)
+	}
+}

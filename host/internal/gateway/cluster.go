@@ -138,15 +138,19 @@ func (c *cluster) run(ctx context.Context) {
 	}
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	wg.Go(func() { c.peers.Run(ctx) })
-	wg.Go(func() { c.link.Run(ctx) })
-	wg.Go(func() { c.authn.Watch(ctx, c.peers.Client()) })
 	wg.Go(func() {
 		c.access.Run(ctx, access.Options{Logger: c.logger, Clock: c.clock, Changed: func() {
 			c.peers.Reevaluate()
 			c.link.Reconnect()
 		}})
 	})
+	select { // a probe made before a Secret has been read would count against the backend
+	case <-c.access.Tried():
+	case <-ctx.Done():
+	}
+	wg.Go(func() { c.peers.Run(ctx) })
+	wg.Go(func() { c.link.Run(ctx) })
+	wg.Go(func() { c.authn.Watch(ctx, c.peers.Client()) })
 	for {
 		select {
 		case <-ctx.Done():

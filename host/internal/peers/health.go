@@ -23,6 +23,7 @@ const (
 	// minProbeSpacing bounds how fast failing requests can make us probe.
 	minProbeSpacing = 50 * time.Millisecond
 	maxHistory      = 20
+	reasonReady     = "ready"
 )
 
 // finding is what one probe showed.
@@ -91,7 +92,9 @@ func examine(answer upstream.Answer, err error, timedOut bool) finding {
 		f.outcome, f.silent, f.detail = abi.OutcomeTimeout, true, "/readyz did not answer in time"
 	case err != nil:
 		f.outcome, f.detail = abi.OutcomeConnectError, err.Error()
-		f.refused = errors.Is(err, syscall.ECONNREFUSED)
+		if f.refused = errors.Is(err, syscall.ECONNREFUSED); f.refused {
+			f.detail = "connection refused"
+		}
 		f.silent = !f.refused && errors.As(err, &netErr) && netErr.Op == "dial"
 	case answer.Code == http.StatusOK:
 		f.outcome = abi.OutcomeSuccess
@@ -148,9 +151,12 @@ func (s *Set) record(b *Backend, f finding, verdict abi.HealthReply) {
 			b.ready.Store(false)
 		}
 
-		b.reason = cmp.Or(joinReasons(verdict.Reason, f.detail), "ready")
+		b.reason = joinReasons(verdict.Reason, f.detail)
+		if b.reason == "" && !b.healthy {
+			b.reason = "the health policy ejected it, and gave no reason"
+		}
 		if first || b.healthy != wasHealthy {
-			b.history = append(b.history[max(0, len(b.history)+1-maxHistory):], status.Transition{Time: now, Healthy: b.healthy, Reason: b.reason})
+			b.history = append(b.history[max(0, len(b.history)+1-maxHistory):], status.Transition{Time: now, Healthy: b.healthy, Reason: cmp.Or(b.reason, reasonReady)})
 			s.logHealth(b)
 		}
 		silenced = f.silent && !b.healthy && slices.ContainsFunc(s.all(), func(o *Backend) bool { return o.healthy && o != s.entry })
@@ -167,7 +173,7 @@ func (s *Set) record(b *Backend, f finding, verdict abi.HealthReply) {
 func (s *Set) logHealth(b *Backend) {
 	switch {
 	case b.healthy:
-		s.opts.Logger.Info("backend is healthy", "backend", b.target.Address, "reason", b.reason)
+		s.opts.Logger.Info("backend is healthy", "backend", b.target.Address, "reason", cmp.Or(b.reason, reasonReady))
 	case b == s.entry && !s.Snapshot().Indirect:
 		s.opts.Logger.Info("the kubeconfig's server is not in use", "server", b.target.Address, "reason", b.reason)
 	default:

@@ -45,7 +45,8 @@ type Snapshot struct {
 	Indirect bool
 	// Best is the best standing among the peers.
 	Best Standing
-	// Settled means that every peer has been probed and the leases asked for.
+	// Settled means that the start is over: the peers of that time have been
+	// probed and described, and the leases asked for. It stays true.
 	Settled bool
 	Origins map[schema.GroupVersion]catalog.Origin
 
@@ -96,6 +97,9 @@ func (s *Set) build() *Snapshot {
 		}
 		next.Settled = next.Settled && b.probed && (!b.Ready() || b.current() || b.fetchErr != nil)
 		next.Peers = append(next.Peers, p)
+	}
+	if previous := s.Snapshot(); previous != nil && previous.Settled {
+		next.Settled = true
 	}
 	next.rank()
 	return next

@@ -97,7 +97,7 @@ func (p Peer) explain() string {
 	case !p.current():
 		reasons = append(reasons, "reading its discovery")
 	}
-	return joinReasons(reasons...)
+	return cmp.Or(joinReasons(reasons...), reasonReady)
 }
 
 // skew lists the resources that only some of the described backends serve.
