@@ -189,11 +189,9 @@ func (p parser) locate(n *yaml.Node, section string, err error) {
 			continue
 		}
 		section += "." + step
-		// A key that came by a merge is reported at the mapping that took it in.
-		for pair := range slices.Chunk(n.Content, 2) {
-			if n.Kind == yaml.MappingNode && pair[0].Value == step {
-				at, n = pair[0], pair[1]
-				break
+		for key, value := range p.Entries(n) {
+			if key.Value == step {
+				at, n = key, value
 			}
 		}
 	}
