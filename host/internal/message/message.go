@@ -5,6 +5,7 @@
 package message
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -15,8 +16,12 @@ import (
 
 // ParseHook checks the name of a hook.
 func ParseHook(name string) (abi.Hook, error) {
+	const want = "want lease, discovery, health, token or route"
+	if name == "" {
+		return "", errors.New("no hook is named: " + want)
+	}
 	if !slices.Contains(abi.Hooks(), abi.Hook(name)) {
-		return "", fmt.Errorf("unknown hook %q: want lease, discovery, health, token or route", name)
+		return "", fmt.Errorf("unknown hook %q: "+want, name)
 	}
 	return abi.Hook(name), nil
 }

@@ -56,7 +56,9 @@ func TestAMistakeIsNamedWithItsPath(t *testing.T) {
 
 func TestTimesMayBeRelative(t *testing.T) {
 	now := time.Unix(1000, 0)
-	for text, want := range map[string]int64{"now": 1000, "now+1m": 1060, "now - 1m30s": 910, "1970-01-01T01:00:05+01:00": 5} {
+	for text, want := range map[string]int64{
+		"now": 1000, "now+1m": 1060, "now - 1m30s": 910, "1970-01-01T01:00:05+01:00": 5, "1970-01-01 01:00:05.5+0100": 5,
+	} {
 		if got, err := ParseTime(text, now); err != nil || got.Unix() != want {
 			t.Errorf("%s: got %v, %v", text, got.Unix(), err)
 		}

@@ -172,7 +172,12 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 		d, err := time.ParseDuration(offset)
 		return now.Add(d), err
 	}
+	// As date(1) and strftime write it: a space for the T, and an offset of +0100.
+	text = strings.Replace(text, " ", "T", 1)
 	t, err := time.Parse(time.RFC3339Nano, text)
+	if err != nil {
+		t, err = time.Parse("2006-01-02T15:04:05Z0700", text)
+	}
 	return t.UTC(), err
 }
 
