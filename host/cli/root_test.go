@@ -88,3 +88,11 @@ policies:
 		}
 	}
 }
+
+func TestTheCollectorGivesASmallHeapRoomAndALargeOneLittle(t *testing.T) {
+	for live, want := range map[uint64]int{0: 400, 4 << 20: 400, 12 << 20: 200, 24 << 20: 100, 1 << 30: 50} {
+		if got := gcPercent(live); got != want {
+			t.Errorf("GOGC is %d with %d bytes live, want %d", got, live, want)
+		}
+	}
+}

@@ -84,6 +84,7 @@ func (s *server) serve(ctx context.Context, loaded func()) error {
 	defer wg.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	wg.Go(func() { paceCollector(ctx) })
 	wg.Go(func() {
 		for s.awaitChange(ctx, changes) {
 			c, changes, err = s.read()
