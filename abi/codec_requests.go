@@ -211,6 +211,10 @@ func (m *RouteRequest) Append(b []byte) []byte {
 // Decode replaces m with the message in b.
 func (m *RouteRequest) Decode(b []byte) error {
 	*m = RouteRequest{Groups: m.Groups[:0], Candidates: m.Candidates[:0]}
+	if m.decodeCommon(b) {
+		return nil
+	}
+	*m = RouteRequest{Groups: m.Groups[:0], Candidates: m.Candidates[:0]}
 	r := read(b)
 	for r.next() {
 		switch r.tag {
