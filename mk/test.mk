@@ -2,14 +2,14 @@
 # has added to them.
 GOLANGCI_LINT_VERSION := v2.12.2
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),$(CURDIR)/.tools/golangci-lint)
+MODULES = $(dir $(shell find . -name go.mod -not -path '*/testdata/*' -not -path './bin/*'))
 LEFT_OUT := $(CURDIR)/bin/test/left-out.txt
 RUN_TESTS := $(CURDIR)/bin/test/runtests -left-out '$(LEFT_OUT)' --
-SUBMAKE := --no-print-directory
 
 .PHONY: test test-unit test-e2e runtests lint lint-go generate demo
 test: ## Run every test, and say which ones this machine had to leave out
 	@rm -f '$(LEFT_OUT)'
-	@$(MAKE) $(SUBMAKE) -j1 -k test-unit $(TEST) test-e2e; status=$$?; \
+	@$(MAKE) --no-print-directory -j1 -k test-unit $(TEST) test-e2e; status=$$?; \
 	if [ -s '$(LEFT_OUT)' ]; then echo; echo 'Left out:'; cat '$(LEFT_OUT)'; fi; \
 	if [ $$status -ne 0 ]; then echo 'FAILED: see above.'; \
 	elif [ -s '$(LEFT_OUT)' ]; then echo 'All other tests passed.'; \
@@ -29,20 +29,18 @@ runtests:
 	@$(GO) -C test build -o ../bin/test/runtests ./cmd/runtests
 
 lint: ## Run go vet, golangci-lint and the checks of generated files
-	@$(MAKE) $(SUBMAKE) -k lint-go $(LINT)
+	@$(MAKE) --no-print-directory -k lint-go $(LINT)
 
 lint-go: $(filter $(CURDIR)/.tools/%,$(GOLANGCI_LINT))
-	$(GO) vet ./...
-	$(GO) -C test vet ./...
-	$(GOLANGCI_LINT) run ./...
-	cd test && $(GOLANGCI_LINT) run ./...
+	@for module in $(MODULES); do echo "go vet and golangci-lint in $$module"; \
+		(cd $$module && $(GO) vet ./... && $(GOLANGCI_LINT) run ./...) || failed=1; done; exit $${failed:-0}
 	GOOS=wasip1 GOARCH=wasm $(GOLANGCI_LINT) run --tests=false ./sdk/...
 
 $(CURDIR)/.tools/golangci-lint:
 	GOBIN='$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
 generate: ## Rewrite every generated file
-	@$(MAKE) $(SUBMAKE) $(GENERATE)
+	@$(MAKE) --no-print-directory $(GENERATE)
 
 demo: build ## Show a mixed-version cluster with and without the gateway; KEEP=1 leaves it running
 	@$(GO) -C test build -o ../bin/test/demo ./cmd/demo
