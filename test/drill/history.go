@@ -1,0 +1,196 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// history is all that one run saw. Checking it does no I/O.
+type history struct {
+	reads, writes []operation
+	watchers      []watcherLog
+	// stored is what a server, asked directly, holds at the end.
+	stored []object
+	// outages are the times at which a server was being killed or was frozen.
+	outages    []span
+	stepStarts []time.Time
+
+	retries     int // failed attempts that client-go made again
+	leasesLost  int
+	managerDied int // times that kube-controller-manager exited
+}
+
+type span struct{ start, end time.Time }
+
+func (s span) overlaps(other span) bool {
+	return !s.start.After(other.end) && !other.start.After(s.end)
+}
+
+// operation is one call to client-go. Reads are only of what exists.
+type operation struct {
+	span
+	// name says what was read. For a write it is unique, and is stored in the
+	// object, which gets a generated name: a replay would make a second one.
+	name string
+	// dependent marks an object that has an owner, which is never deleted.
+	dependent bool
+	err       error
+}
+
+type object struct {
+	name, write string
+	watched     bool // of the kind that watchers follow
+}
+
+// watcherLog is what one watcher was told, in order.
+type watcherLog []sighting
+
+type sighting struct {
+	name    string
+	version uint64
+	at      time.Time
+	listed  bool // in a list, which a server may demand after a restart
+}
+
+type findings struct {
+	reads, failedReads   int
+	writes, failedWrites int
+	// unexcused counts the failed writes that overlap no outage.
+	unexcused int
+	false404s int
+
+	lost, doubled, collected int
+	missedEvents, disordered int
+
+	retries, leasesLost, managerDied int
+	slowestRead, slowestEvent        time.Duration
+
+	failedByStep []int
+	examples     []string
+}
+
+const maxExamples = 12
+
+// note counts a violation.
+func (f *findings) note(counter *int, format string, args ...any) {
+	if *counter++; *counter <= 3 && len(f.examples) < maxExamples {
+		f.examples = append(f.examples, fmt.Sprintf(format, args...))
+	}
+}
+
+func (o operation) String() string {
+	return fmt.Sprintf("%s at %s, after %s: %v", o.name, o.start.Format("15:04:05.000"), o.end.Sub(o.start).Round(time.Millisecond), o.err)
+}
+
+func (h *history) check() findings {
+	f := findings{
+		reads: len(h.reads), writes: len(h.writes), failedByStep: make([]int, len(h.stepStarts)),
+		retries: h.retries, leasesLost: h.leasesLost, managerDied: h.managerDied,
+	}
+	h.checkAnswers(&f)
+	h.checkStorage(&f)
+	h.checkWatchers(&f)
+	return f
+}
+
+func (h *history) checkAnswers(f *findings) {
+	for _, op := range h.reads {
+		f.slowestRead = max(f.slowestRead, op.end.Sub(op.start))
+		if h.failed(f, op) {
+			f.note(&f.failedReads, "failed read of %v", op)
+		}
+	}
+	for _, op := range h.writes {
+		if !h.failed(f, op) {
+			continue
+		}
+		f.failedWrites++
+		if !slices.ContainsFunc(h.outages, op.overlaps) {
+			f.note(&f.unexcused, "failed write of %v", op)
+		}
+	}
+}
+
+// failed reports whether op failed other than with a 404. It books every
+// failure to the step during which it ended.
+func (h *history) failed(f *findings, op operation) bool {
+	if op.err == nil {
+		return false
+	}
+	if next, _ := slices.BinarySearchFunc(h.stepStarts, op.end, time.Time.Compare); len(h.stepStarts) > 0 {
+		f.failedByStep[max(next-1, 0)]++
+	}
+	if apierrors.IsNotFound(op.err) {
+		f.note(&f.false404s, "false 404 for %v", op)
+		return false
+	}
+	return true
+}
+
+// checkStorage allows a write that failed to have been applied once, or not at all.
+func (h *history) checkStorage(f *findings) {
+	copies := map[string]int{}
+	for _, o := range h.stored {
+		copies[o.write]++
+	}
+	for _, op := range h.writes {
+		switch n := copies[op.name]; {
+		case n > 1:
+			f.note(&f.doubled, "applied %d times: %v", n, op)
+		case n == 1 || op.err != nil:
+		case op.dependent:
+			f.note(&f.collected, "collected while its owner lives: %v", op)
+		default:
+			f.note(&f.lost, "acknowledged but not stored: %v", op)
+		}
+	}
+}
+
+func (h *history) checkWatchers(f *findings) {
+	acknowledged := map[string]time.Time{}
+	for _, op := range h.writes {
+		if op.err == nil {
+			acknowledged[op.name] = op.end
+		}
+	}
+	for i, log := range h.watchers {
+		firstSeen := map[string]time.Time{}
+		var latest uint64
+		for _, s := range log {
+			if !s.listed && s.version <= latest {
+				f.note(&f.disordered, "watcher %d got %s at version %d after version %d", i, s.name, s.version, latest)
+			}
+			latest = max(latest, s.version)
+			if _, seen := firstSeen[s.name]; !seen {
+				firstSeen[s.name] = s.at
+			}
+		}
+		for _, o := range h.stored {
+			at, seen := firstSeen[o.name]
+			if written, ok := acknowledged[o.write]; seen && ok {
+				f.slowestEvent = max(f.slowestEvent, at.Sub(written))
+			}
+			if o.watched && !seen {
+				f.note(&f.missedEvents, "watcher %d never saw %s", i, o.name)
+			}
+		}
+	}
+}
+
+// missed says how the findings fall short of the gateway's target, if they do.
+func (f findings) missed() error {
+	var errs []error
+	if f.reads == 0 || f.writes == 0 {
+		errs = append(errs, errors.New("the clients made no reads or no writes"))
+	}
+	for _, row := range f.rows() {
+		if row.mustBeZero && row.value != 0 {
+			errs = append(errs, fmt.Errorf("%s: %v", row.name, row.value))
+		}
+	}
+	return errors.Join(errs...)
+}
