@@ -32,6 +32,10 @@ type block struct {
 	costAt int
 	// outer is the weight of the enclosing region when the loop began.
 	outer int
+	// dispatch is set for a loop that begins with one.
+	dispatch *dispatch
+	// within is set for the blocks of a dispatch.
+	within *dispatch
 }
 
 // body rewrites one function. A region is a function or a loop, less the loops
@@ -44,6 +48,8 @@ type body struct {
 	total  int // the instructions of the function so far
 	// top is the constant that the last instruction pushed, if it did.
 	top uint64
+	// stored is what the last instruction assigned.
+	stored assignment
 }
 
 const unknown = math.MaxUint64
@@ -97,8 +103,8 @@ func (b *body) countLocals() int {
 }
 
 func (b *body) instruction() {
-	start, top := b.pos, b.top
-	b.top = unknown
+	start, top, stored := b.pos, b.top, b.stored
+	b.top, b.stored.value = unknown, unknown
 	b.region++
 	b.total++
 
@@ -109,12 +115,17 @@ func (b *body) instruction() {
 	case opLoop:
 		b.blockType()
 		b.out = b.out.op(b.since(start)...)
-		b.beginLoop()
+		b.beginLoop(b.module[start+1 : b.pos])
 		return
 	case opEnd:
 		b.end()
-	case opBr, opBrIf:
+	case opBr:
+		b.out = b.out.with(opBr, b.shortcut(b.index(len(b.open), "label"), stored))
+		return
+	case opBrIf:
 		b.label()
+	case opLocalSet:
+		b.stored = assignment{b.u32(), top}
 	case opBrTable:
 		b.each(b.label)
 		b.label()
@@ -160,17 +171,24 @@ func (b *body) blockType() {
 	}
 }
 
-func (b *body) beginLoop() {
+func (b *body) beginLoop(blockType []byte) {
 	b.out = b.out.with(opGlobalGet, b.fuel()).op(opI32Const)
-	b.open = append(b.open, block{costAt: len(b.out), outer: b.region})
+	d := findDispatch(blockType, b.reader)
+	b.open = append(b.open, block{costAt: len(b.out), outer: b.region, dispatch: d})
 	b.region = 0
 	b.out = b.out.op(0, 0, 0, opI32Sub).with(opGlobalSet, b.fuel()).with(opGlobalGet, b.fuel())
 	b.out = b.refuelIfNegative(b.out)
+	if d != nil {
+		b.beginDispatch(d)
+	}
 }
 
 func (b *body) end() {
 	last := b.open[len(b.open)-1]
 	b.open = b.open[:len(b.open)-1]
+	if last.within != nil {
+		last.within.closed++
+	}
 	if last.costAt != 0 {
 		c := cost(b.region)
 		copy(b.out[last.costAt:], []byte{byte(c) | 0x80, byte(c>>7) | 0x80, byte(c >> 14)})

@@ -5,7 +5,8 @@
 // rewritten module burns fuel at every function entry, loop head and bulk
 // operation, and calls the host when it runs out. It also keeps count of its
 // call stack and announces the growth of its tables, neither of which wazero
-// bounds usefully.
+// bounds usefully. Jumps that Go's compiler routes through a loop are made direct
+// where they can be, which more than pays for all that.
 //
 // The rewriter checks a module only as far as its own work needs. Validation is
 // left to the compiler.

@@ -23,12 +23,14 @@ func TestRewrittenModuleBehavesAsTheOriginal(t *testing.T) {
 	}
 }
 
+// Pieces of random programs.
+const (
+	step      = "\x41\x00\x41\x00\x28\x02\x00\x41\x1f\x6c\x41%c\x6a\x36\x02\x00" // mem[0] = mem[0]*31 + c
+	condition = "\x20\x00\x41\x01\x71\x20\x00\x41\x01\x76\x21\x00"               // the argument's next bit
+)
+
 // statements draws code that mixes its path through nested blocks into memory.
 func statements(t *rapid.T, depth int) (code string) {
-	const (
-		step      = "\x41\x00\x41\x00\x28\x02\x00\x41\x1f\x6c\x41%c\x6a\x36\x02\x00" // mem[0] = mem[0]*31 + c
-		condition = "\x20\x00\x41\x01\x71\x20\x00\x41\x01\x76\x21\x00"               // the argument's next bit
-	)
 	for range rapid.IntRange(0, 4).Draw(t, "length") {
 		switch kind := rapid.IntRange(0, 7).Draw(t, "kind"); {
 		case kind < 2 && depth < 5: // a block or a loop
@@ -48,16 +50,30 @@ func statements(t *rapid.T, depth int) (code string) {
 	return code
 }
 
+// gotos draws code in the shape that Go's compiler gives it, with jumps in both
+// directions, and some that only look like them.
+func gotos(t *rapid.T) string {
+	stretches := rapid.IntRange(1, 6).Draw(t, "stretches")
+	table := rapid.SliceOfN(rapid.ByteRange(0, byte(stretches-1)), 1, 8).Draw(t, "table")
+	code := "\x03\x40" + strings.Repeat("\x02\x40", stretches) + fmt.Sprintf("\x20\x01\x0e%c%s", len(table)-1, table)
+	for n := range stretches {
+		local := rapid.SampledFrom([]int{1, 1, 1, 0}).Draw(t, "local")
+		jump := fmt.Sprintf("\x41%c\x21%c\x0c%c", rapid.IntRange(0, 9).Draw(t, "to"), local, stretches-n)
+		code += "\x0b" + fmt.Sprintf(step, n+1) + condition + "\x04\x40" + jump + "\x0b"
+	}
+	return code + "\x0b\x20\x01\xad"
+}
+
 func TestRandomProgramsBehaveAsTheOriginals(t *testing.T) {
 	b := newRig(t, wazero.NewRuntimeConfig())
-	programs := rapid.Custom(func(t *rapid.T) string { return statements(t, 0) + "\x42\x03" })
+	programs := rapid.OneOf(rapid.Custom(gotos), rapid.Custom(func(t *rapid.T) string { return statements(t, 0) + "\x42\x03" }))
 	finished := 0
-	for seed := range 200 {
+	for seed := range 300 {
 		original := program(programs.Example(seed))
 		finished += b.compare(t, original, mustRewrite(t, original), 0, 0b1011, 0x5a5a, 0xffff)
 	}
-	if finished < 700 {
-		t.Errorf("only %d of 800 calls ran to their end", finished)
+	if finished < 1100 {
+		t.Errorf("only %d of 1200 calls ran to their end", finished)
 	}
 }
 
@@ -117,6 +133,7 @@ func TestRunawayCodeRunsOut(t *testing.T) {
 	}{
 		"loop":            {"\x03\x40\x0c\x00\x0b\x00", errNoFuel},
 		"loop by a table": {"\x03\x40\x41\x00\x0e\x01\x00\x00\x0b\x00", errNoFuel},
+		"jump backwards":  {"\x03\x40\x02\x40\x20\x01\x0e\x00\x00\x0b\x41\x00\x21\x01\x0c\x00\x0b\x00", errNoFuel},
 		"recursion":       {"\x20\x00\x10\x00", errNoStack},
 		"bulk, no loop":   {strings.Repeat("\x41\x00\x41\x00\x41\x80\x80\x04\xfc\x0b\x00", 4000) + "\x00", errNoFuel},
 		"table growth":    {"\xd0\x70\x41\x7e\xfc\x0f\x00\x00", errNoRoom},

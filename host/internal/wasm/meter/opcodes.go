@@ -71,6 +71,7 @@ const (
 	opF32Const     = 0x43
 	opF64Const     = 0x44
 	opFirstNumeric = 0x45 // i32.eqz
+	opI32Eqz       = 0x45
 	opI32LtS       = 0x48
 	opI32Add       = 0x6a
 	opI32Sub       = 0x6b
@@ -107,7 +108,7 @@ const unsupported = "unsupported instruction %#x: plugins are limited to WebAsse
 func skipImmediates(r *reader, op byte) {
 	switch op {
 	case opUnreachable, opNop, opElse, opDrop, opSelect, opRefIsNull:
-	case opLocalGet, opLocalSet, opLocalTee, opTableGet, opTableSet:
+	case opLocalGet, opLocalTee, opTableGet, opTableSet:
 		r.u32()
 	case opSelectTyped:
 		r.expect(1, "number of select types")

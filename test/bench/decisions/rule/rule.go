@@ -6,8 +6,6 @@ package rule
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/sdk"
@@ -39,12 +37,15 @@ func Decide(s *Settings, req *abi.RouteRequest, reply *abi.RouteReply) sdk.Resul
 }
 
 // minor reads 34 from "v1.34.3" or "kubelet/v1.34.3", and 0 from anything else.
-func minor(text string) int {
-	_, rest, _ := strings.Cut(text, "v1.")
-	digits, _, _ := strings.Cut(rest, ".")
-	if digits == "" {
-		return 0
+// It is a plain loop, as in the built-in policy, since calls are dear in Go's wasm.
+func minor(text string) (n int) {
+	for i := 0; i+2 < len(text); i++ {
+		if text[i] == 'v' && text[i+1] == '1' && text[i+2] == '.' {
+			for i += 3; i < len(text) && '0' <= text[i] && text[i] <= '9'; i++ {
+				n = n*10 + int(text[i]-'0')
+			}
+			break
+		}
 	}
-	n, _ := strconv.Atoi(digits)
 	return n
 }
