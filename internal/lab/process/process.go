@@ -22,7 +22,7 @@ import (
 const reaper = `trap '' HUP INT TERM
 while read -r line; do groups=$line; done
 for group in $groups; do kill -s KILL -- "-$group"; done
-rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }`
+command -p rm -rf -- "$1" || { command -p sleep 1; command -p rm -rf -- "$1"; }`
 
 // Group is a temporary folder and the processes that work in it.
 type Group struct {

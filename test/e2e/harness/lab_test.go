@@ -10,11 +10,15 @@ import (
 	"github.com/policyhost/policyhost/host/test/e2e/harness"
 	"github.com/policyhost/policyhost/internal/lab"
 	"github.com/policyhost/policyhost/internal/lab/keys"
+	"github.com/policyhost/policyhost/internal/lab/ports"
 )
 
 func TestALabRunsMixedVersionsAndLeavesNothingBehind(t *testing.T) {
 	options := lab.Versions(lab.Old, lab.New)
-	options.Servers[1].IP = "::1"
+	if port, err := ports.Reserve("::1"); err == nil {
+		port.Release()
+		options.Servers[1].IP = "::1"
+	}
 	l := harness.Lab(t, options)
 
 	balancer := harness.NewRoundRobin(l.Set, l.Servers[0].Address, l.Servers[1].Address)
@@ -40,5 +44,19 @@ func TestALabRunsMixedVersionsAndLeavesNothingBehind(t *testing.T) {
 	l.Close()
 	if _, err := os.Stat(l.Group.Dir); err == nil || l.Servers[0].Running() || l.Servers[1].Running() {
 		t.Error("the lab's folder or a server outlived it")
+	}
+}
+
+func TestWithoutUserNamespacesServersHoldNoLeasesAndTheGatewayServesThem(t *testing.T) {
+	harness.Binary(t)
+	harness.PrepareLab(t, lab.Versions(lab.New)).Close() // installs what it needs from PATH
+	t.Setenv("PATH", t.TempDir())
+	l := harness.Lab(t, lab.Versions(lab.New))
+	g := harness.Serve(t, harness.Config(l))
+	harness.Must(t, g.AwaitBackends(t.Context(), 1))
+
+	leases := harness.Get(t, harness.Client(t, l.Set, keys.Admin()), g.URL()+"/apis/coordination.k8s.io/v1/leases")
+	if l.Leases || !strings.Contains(leases.Body, `"items":[]`) {
+		t.Errorf("Leases is %t, and the servers have %s", l.Leases, leases)
 	}
 }
