@@ -3,7 +3,7 @@ package checkpoint
 import (
 	"fmt"
 
-	"sigs.k8s.io/yaml"
+	"go.yaml.in/yaml/v3"
 )
 
 // version is that of the store's format. Every record carries it.
@@ -17,12 +17,12 @@ const (
 	kindManifest   = "Manifest"
 )
 
-// record is the envelope of each file that the store writes for itself. Keys
-// are written in order, so kind comes last and a file cut short lacks it.
+// record is the envelope of each file that the store writes for itself. Kind
+// comes last, so that a file cut short lacks it.
 type record[T any] struct {
-	APIVersion string `json:"apiVersion"`
-	Data       T      `json:"data"`
-	Kind       string `json:"kind"`
+	APIVersion string `yaml:"apiVersion"`
+	Data       T      `yaml:"data"`
+	Kind       string `yaml:"kind"`
 }
 
 func encode[T any](kind string, data T) ([]byte, error) {

@@ -9,11 +9,11 @@ import (
 // Source names one revision of the ConfigMap. Sources compare with ==. The zero
 // Source stands for the local config file.
 type Source struct {
-	Namespace       string `json:"namespace"`
-	Name            string `json:"name"`
-	Key             string `json:"key"`
-	UID             string `json:"uid"`
-	ResourceVersion string `json:"resourceVersion"`
+	Namespace       string `yaml:"namespace"`
+	Name            string `yaml:"name"`
+	Key             string `yaml:"key"`
+	UID             string `yaml:"uid"`
+	ResourceVersion string `yaml:"resourceVersion"`
 }
 
 // IsLocal reports whether s stands for the local config file.

@@ -28,17 +28,17 @@ type State struct {
 // Trial counts the times that a revision was started and the process was not
 // then seen to stop in good order.
 type Trial struct {
-	Source Source `json:"source"`
-	Starts int    `json:"starts"`
+	Source Source `yaml:"source"`
+	Starts int    `yaml:"starts"`
 }
 
 // Rejection says why a revision must not be used again.
 type Rejection struct {
-	Source Source `json:"source"`
-	Reason string `json:"reason"`
+	Source Source `yaml:"source"`
+	Reason string `yaml:"reason"`
 	// Invalid marks a document that did not validate. It may yet do so, when
 	// the local file allows another registry or the gateway is upgraded.
-	Invalid bool `json:"invalid,omitempty"`
+	Invalid bool `yaml:"invalid,omitempty"`
 }
 
 // Candidates lists the revisions to run, best first, less the rejected ones.

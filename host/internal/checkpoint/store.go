@@ -33,9 +33,9 @@ type Checkpoint struct {
 
 // manifest holds a checkpoint's SHA-256 digests.
 type manifest struct {
-	Source   Source            `json:"source"`
-	Document string            `json:"document"`
-	Modules  map[string]string `json:"modules,omitempty"`
+	Source   Source            `yaml:"source"`
+	Document string            `yaml:"document"`
+	Modules  map[string]string `yaml:"modules,omitempty"`
 }
 
 // WriteFunc replaces a file atomically and durably.

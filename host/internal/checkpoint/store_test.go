@@ -185,3 +185,19 @@ func TestOnlyTheLatestRejectionsAreKept(t *testing.T) {
 		t.Errorf("got %+v", state.Rejections)
 	}
 }
+
+// A reason that could not be written or read back would block every later update.
+func FuzzAnyReasonIsRemembered(f *testing.F) {
+	for _, reason := range []string{"a: b\n  c", "\x00\x7f\u0085\ufeff\xff", " \n\ta\n", "\n", "null"} {
+		f.Add(reason)
+	}
+	f.Fuzz(func(t *testing.T, reason string) {
+		var got []Rejection
+		want := []Rejection{{Reason: "rejected: " + reason}}
+		text, err := encode(kindRejections, want)
+		must(t, errors.Join(err, decode(text, kindRejections, &got)))
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Error(diff)
+		}
+	})
+}

@@ -144,7 +144,7 @@ clusters:
 		"comments":             "# top\n" + replace("\n", " # why\n"),
 		"document markers":     "---\n# empty\n---\n" + clean + "---\n",
 		"quoted":               replace("2000", `"2000"`, "30", `"30"`, "true", `'true'`),
-		"units":                replace("2000", "2_000", "1048576", "1 MiB", "true", "Yes"),
+		"units":                replace("2000", "2_000", "30", "30.0", "1048576", "1 MiB", "true", "Yes"),
 		"upper case":           replace("b.example.test", "B.Example.Test."),
 		"defaults written out": replace("{token:", "{lease: {settings: {maxSilence: 300s}}, token:"),
 		"empty sections": replace("{token:", "{route: {settings: {}, shadow: {}}, lease: ~, health: {settings: {backend: }}, token:") + "    backends:\n    secret: {}\n    policies: {route: }\n" +

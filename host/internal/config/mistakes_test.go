@@ -30,6 +30,10 @@ func TestEachMistakeNamesItsLineAndCause(t *testing.T) {
 		"- a\n- b":                           ":1: expected a section of keys, found a list",
 		"":                                   "c.yaml: clusters: at least one cluster is required",
 
+		"```yaml\n" + a:                 "remove the Markdown fence on line 1",
+		"listen:\u00a0':1'\n" + a:       "line 1 has a no-break space",
+		"// mine\n{\"listen\": \":1\"}": "start the comment on line 1 with #",
+
 		// Keys and shapes.
 		a + "statedir: s":                             `:3: unknown key "statedir"; the nearest known key is "stateDir"`,
 		a + "tls: {cert: c}":                          `:3: tls: unknown key "cert"; the nearest known key is "certFile"`,
@@ -66,6 +70,7 @@ func TestEachMistakeNamesItsLineAndCause(t *testing.T) {
 
 		// Clusters and references to them.
 		"clusters:\n- inCluster: true":                                                     ":2: clusters[0].name: is required",
+		"clusters:\n- {name: 'a ', inCluster: true}":                                       "no space at either end",
 		"clusters:\n- name: a":                                                             ":2: clusters[0]: needs one of kubeconfig, inCluster and secret",
 		cluster("kubeconfig: k"):                                                           ":3: clusters[0].inCluster: cannot be combined with kubeconfig",
 		a + "- {name: a, inCluster: true, listen: ':1'}":                                   `:3: clusters[1].name: "a" is already used by clusters[0].name`,

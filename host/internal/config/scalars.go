@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	wholeNumber = regexp.MustCompile(`^([-+]?\d+(?:_\d+)*)(?: ?([KMG])iB?)?$`)
+	wholeNumber = regexp.MustCompile(`^([-+]?\d+(?:_\d+)*)(?:\.0)?(?: ?([KMG])iB?)?$`)
 	leadingZero = regexp.MustCompile(`^[-+]?0[\d_]+$`)
 )
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"sort"
 	"strconv"
 	"strings"
@@ -54,8 +55,8 @@ func parse(source string, data []byte) (*yaml.Node, error) {
 	roots, err := documents(data)
 	switch {
 	case err != nil:
-		line, text := offendingLine(data, err)
-		return fail(line, "not valid YAML: %s%s", parserPrefix.ReplaceAllString(err.Error(), ""), syntaxHint(text))
+		lines := linesUpTo(err, data)
+		return fail(len(lines), "not valid YAML: %s%s", parserPrefix.ReplaceAllString(err.Error(), ""), syntaxHint(lines))
 	case len(roots) == 0:
 		return nil, nil
 	case len(roots) > 1:
@@ -96,21 +97,31 @@ func documents(data []byte) ([]*yaml.Node, error) {
 	}
 }
 
-// offendingLine finds the line at which data begins to fail with err. The
-// parser's own number is that of the enclosing block, often far above the
+// linesUpTo returns the first lines of data that are enough to cause err. The
+// parser's own line number is that of the enclosing block, often far above the
 // mistake, and some of its errors have none.
-func offendingLine(data []byte, err error) (number int, text string) {
+func linesUpTo(err error, data []byte) [][]byte {
 	lines := bytes.SplitAfter(bytes.TrimRight(data, "\n"), []byte("\n"))
 	i := sort.Search(len(lines)-1, func(i int) bool {
 		_, partial := documents(bytes.Join(lines[:i+1], nil))
 		return partial != nil && partial.Error() == err.Error()
 	})
-	return i + 1, string(lines[i])
+	return lines[:i+1]
 }
 
-func syntaxHint(line string) string {
-	if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
-		return "; indent with spaces, not tabs"
+// syntaxHint looks for what pasting leaves behind, from the offending line up.
+func syntaxHint(lines [][]byte) string {
+	for i, line := range slices.Backward(lines) {
+		switch text := strings.TrimLeft(string(line), " "); {
+		case strings.HasPrefix(text, "\t") && i == len(lines)-1:
+			return "; indent with spaces, not tabs"
+		case strings.HasPrefix(text, "```"):
+			return fmt.Sprintf("; remove the Markdown fence on line %d", i+1)
+		case strings.HasPrefix(text, "//"):
+			return fmt.Sprintf("; start the comment on line %d with #", i+1)
+		case strings.Contains(text, "\u00a0") && !strings.HasPrefix(text, "#"):
+			return fmt.Sprintf("; line %d has a no-break space", i+1)
+		}
 	}
 	return ""
 }

@@ -66,8 +66,8 @@ func (ps *problems) clusters(c *Config) {
 		cluster, key := &c.Clusters[i], element("clusters", i)
 		if cluster.Name == "" {
 			ps.add(key+".name", "is required")
-		} else if len(cluster.Name) > 253 || strings.ContainsFunc(cluster.Name, unicode.IsControl) {
-			ps.add(key+".name", "must be one line of at most 253 bytes")
+		} else if len(cluster.Name) > 253 || strings.ContainsFunc(cluster.Name, unicode.IsControl) || cluster.Name != strings.TrimSpace(cluster.Name) {
+			ps.add(key+".name", "%.80q must be at most 253 bytes, with no control characters and no space at either end", cluster.Name)
 		} else {
 			ps.unique(names, key+".name", cluster.Name)
 		}

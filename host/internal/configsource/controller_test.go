@@ -53,6 +53,7 @@ func TestABadRevisionLeavesTheRunningOneAndIsRemembered(t *testing.T) {
 	for problem, revision := range map[string][2]string{
 		"config.yaml:1: not valid YAML":     {"policies: [", "b"},
 		"a ConfigMap may set only policies": {"policies: {}\n" + strings.Repeat("listen: ':1'\n", 100), "b"},
+		"write [?[2J?]":                     {`policies: {route: {settings: {prefer: "\e[2J\x7f"}}}`, "b"},
 		"not a wasm module":                 {route + "}}", "corrupt"},
 		"wrong digest":                      {route + ", sha256: " + modules.Digest(nil) + "}}", "b"},
 		"decompressing the module":          {route + "}}", "\x1f\x8b"},

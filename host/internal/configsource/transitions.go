@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -219,8 +220,15 @@ func (c *Controller) save() {
 	c.unsaved = err != nil
 }
 
-// clip shortens text to at most limit bytes of valid UTF-8.
+// clip makes text, which a ConfigMap's author may have had a hand in, fit to
+// store and show: printable lines, at most limit bytes in all.
 func clip(text string, limit int) string {
+	text = strings.Map(func(r rune) rune {
+		if r == '\n' || unicode.IsPrint(r) {
+			return r
+		}
+		return '?'
+	}, strings.TrimSpace(text))
 	if len(text) > limit {
 		text = text[:limit-len("...")] + "..."
 	}

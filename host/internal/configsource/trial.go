@@ -33,6 +33,8 @@ const (
 	// A symptom that a revision inherits is given longer: the revision may be
 	// the cure, and readmitting a backend takes time.
 	inheritedPatience = 30 * time.Second
+	// A trial in doubt runs on for its length again, and at least this long.
+	minExtension = time.Minute
 
 	minCalls, failingPercent     = 5, 50
 	minRequests, refusingPercent = 10, 95
@@ -58,7 +60,7 @@ type symptom struct {
 }
 
 func newTrial(policies config.Policies, now time.Time, length time.Duration, before, after Vitals) *trial {
-	t := &trial{ends: now.Add(length), latest: now.Add(2 * length)}
+	t := &trial{ends: now.Add(length), latest: now.Add(length + max(length, minExtension))}
 	watch := func(inherited bool, check func(Vitals) (string, bool)) {
 		s := &symptom{check: check, patience: patience}
 		if inherited {
