@@ -120,7 +120,7 @@ func (b *builder) cluster(spec config.Cluster, keys credentials) (*cluster, *par
 		Repair:    repair,
 		Via:       via,
 		Limits:    g.limits,
-		Decisions: &g.decisions,
+		Decided:   func(refused bool) { g.countDecision(c.name, refused) },
 		AccessLog: func() bool { return g.current.Load().config.Log.Access },
 		Logger:    c.logger,
 		Clock:     c.clock,

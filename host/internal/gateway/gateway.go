@@ -59,18 +59,19 @@ const (
 
 // Gateway serves the clusters of one configuration.
 type Gateway struct {
-	opts      Options
-	engine    *policy.Engine
-	source    *configsource.Controller // nil without a configSource
-	limits    *proxy.Limits
-	decisions proxy.Decisions
-	admin     http.Handler
-	release   func() // unregisters the metrics
+	opts    Options
+	engine  *policy.Engine
+	source  *configsource.Controller // nil without a configSource
+	limits  *proxy.Limits
+	admin   http.Handler
+	release func() // unregisters the metrics
 
 	current atomic.Pointer[generation]
 	phase   atomic.Int32
 	tally   tally
 	failed  chan error // a listener's end
+	// Of the top-level route policy, for trials.
+	routeDecisions, routeRefusals atomic.Uint64
 
 	changing sync.Mutex // one change of generation at a time
 	started  bool       // whether new parts are to be started; guarded by changing
@@ -127,9 +128,6 @@ func (g *Gateway) Run(ctx context.Context) error {
 	}
 	defer g.Close()
 	c := g.current.Load().config
-	if err := g.serveAdmin(c.Admin); err != nil {
-		return err
-	}
 	if g.source != nil {
 		g.source.Restore(ctx)
 		defer g.source.Close()
@@ -137,6 +135,9 @@ func (g *Gateway) Run(ctx context.Context) error {
 		if err := configsource.Clear(c.StateDir); err != nil {
 			g.opts.Logger.Warn("cannot forget the stored revisions", "error", err)
 		}
+	}
+	if err := g.serveAdmin(c.Admin); err != nil {
+		return err
 	}
 	if err := g.start(); err != nil {
 		return err
@@ -152,8 +153,8 @@ func (g *Gateway) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	case err = <-g.failed:
 	}
+	cancel() // first, so that the source does not hold the refusals that follow against a revision
 	g.phase.Store(int32(stopping))
-	cancel()
 	following.Wait()
 	g.shutDown()
 	return err

@@ -55,6 +55,7 @@ type site struct {
 	*cluster
 	serverNames []string
 	serving     watched[tls.Certificate]
+	overrides   config.Policies
 }
 
 // watched is a value that follows files or a Secret. Either function may return nil.
@@ -107,7 +108,7 @@ func (g *Gateway) build(next, old *generation) error {
 
 func (b *builder) configured(key string, spec config.Cluster) {
 	c := b.next.config
-	s := &site{serverNames: spec.ServerNames, serving: b.next.serving}
+	s := &site{serverNames: spec.ServerNames, serving: b.next.serving, overrides: spec.Policies}
 	if spec.TLS != (config.KeyPair{}) {
 		s.serving = b.keyPair(key+".tls", spec.TLS)
 	} else if c.TLS == (config.KeyPair{}) && (!b.opts.NoListener || spec.Listen != "") {

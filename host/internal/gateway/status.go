@@ -15,9 +15,7 @@ import (
 	"github.com/policyhost/policyhost/host/internal/admin"
 	"github.com/policyhost/policyhost/host/internal/buildinfo"
 	"github.com/policyhost/policyhost/host/internal/config"
-	"github.com/policyhost/policyhost/host/internal/configsource"
 	"github.com/policyhost/policyhost/host/internal/metrics"
-	"github.com/policyhost/policyhost/host/internal/peers"
 	"github.com/policyhost/policyhost/host/internal/status"
 )
 
@@ -123,12 +121,12 @@ func (g *Gateway) Status() status.Host {
 		out.Config = g.source.Status()
 	}
 	g.tally.report(&out)
-	for i, s := range gen.sites {
+	for _, s := range gen.sites {
 		c := g.describe(gen, s)
-		if set := gen.active.byCluster[s.name]; set != nil { // so it is configured, and those come first
+		if set := gen.active.byCluster[s.name]; set != nil {
 			all := set.Status()
 			c.Policies = map[string]status.Policy{}
-			for hook := range gen.config.Clusters[i].Policies.All() {
+			for hook := range s.overrides.All() {
 				c.Policies[hook] = all[hook]
 			}
 		}
@@ -168,38 +166,4 @@ func (g *Gateway) explain(q status.Question) (status.Explanation, error) {
 		return status.Explanation{}, err
 	}
 	return s.handler.Explain(q)
-}
-
-// vitals are the signs by which a revision on trial is judged. A cluster's own
-// overrides are not the revision's doing.
-func (g *Gateway) vitals() configsource.Vitals {
-	gen := g.current.Load()
-	v := configsource.Vitals{
-		Calls:    map[string]uint64{},
-		Errors:   map[string]uint64{},
-		Refused:  g.decisions.Refused.Load(),
-		Requests: g.decisions.Asked.Load(),
-	}
-	for hook, p := range gen.active.top.Status() {
-		v.Calls[hook], v.Errors[hook] = p.Calls, p.Errors
-		if p.Resting {
-			v.Resting = append(v.Resting, hook)
-		}
-	}
-	for i, s := range gen.sites {
-		var own config.Policies
-		if i < len(gen.config.Clusters) {
-			own = gen.config.Clusters[i].Policies
-		}
-		if own.Discovery == nil && s.view().Hidden("", "v1") {
-			v.CoreHidden = true
-		}
-		all := s.peers.Snapshot().Peers
-		if own.Lease == nil && own.Health == nil &&
-			slices.ContainsFunc(all, func(p peers.Peer) bool { return p.Ready() }) &&
-			!slices.ContainsFunc(all, func(p peers.Peer) bool { return p.Member && p.Healthy }) {
-			v.NoMember = true
-		}
-	}
-	return v
 }

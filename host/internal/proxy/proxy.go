@@ -51,9 +51,10 @@ type Options struct {
 	// Repair is the ConfigMap that delivers the policies, if this cluster holds it.
 	Repair *config.ConfigMapRef
 	// Via marks this cluster's own requests, so that a loop can be seen.
-	Via       string
-	Limits    *Limits
-	Decisions *Decisions
+	Via    string
+	Limits *Limits
+	// Decided is told of each request that the route policy was asked about.
+	Decided   func(refused bool)
 	AccessLog func() bool
 	Logger    *slog.Logger
 	Clock     clock.Clock

@@ -61,9 +61,8 @@ func (x *exchange) countDecision(refused bool) {
 		return
 	}
 	x.routed = true
-	x.h.opts.Decisions.Asked.Add(1)
+	x.h.opts.Decided(refused)
 	if refused {
-		x.h.opts.Decisions.Refused.Add(1)
 		x.h.traffic.refused.Add(1)
 	}
 }
@@ -124,10 +123,6 @@ func (x *exchange) finish() {
 		slog.String("user", user),
 		slog.String("userAgent", x.r.UserAgent()))
 }
-
-// Decisions counts, across handlers, the requests that a route policy was asked
-// about and those that it refused.
-type Decisions struct{ Asked, Refused atomic.Uint64 }
 
 // Report fills in a cluster's traffic.
 func (h *Handler) Report(out *status.Cluster) {
