@@ -91,13 +91,15 @@ func Merge(in Input) *View {
 	servers := slices.SortedStableFunc(slices.Values(in.Servers), func(a, b Server) int {
 		return strings.Compare(a.Address, b.Address)
 	})
+	// A server that is not known yet would look to the Decider like a member
+	// that serves nothing.
+	servers = slices.DeleteFunc(servers, func(s Server) bool { return s.Document == nil })
 	v := &View{decider: in.Decider, pages: new(sync.Map)}
 	for _, s := range servers {
 		if s.Member {
 			v.members = append(v.members, s.Backend)
 		}
 	}
-	servers = slices.DeleteFunc(servers, func(s Server) bool { return s.Document == nil })
 	if len(servers) > 0 {
 		v.hasRoots = true
 		if _, _, err := net.SplitHostPort(servers[0].Address); err == nil {

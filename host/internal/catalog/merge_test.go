@@ -110,12 +110,12 @@ func TestTheDeciderChoosesAndHides(t *testing.T) {
 	}
 }
 
-func TestTheDeciderIsToldEveryCandidateAndMember(t *testing.T) {
+func TestTheDeciderIsToldEveryCandidateAndKnownMember(t *testing.T) {
 	decider, left := &scripted{}, down(server("b", "g/v1 x"))
 	left.Member = false
 	Merge(Input{
 		Cluster: "prod",
-		Servers: []Server{left, server("a", "g/v1 x x/status")},
+		Servers: []Server{left, server("a", "g/v1 x x/status"), {Member: true}},
 		Origins: map[schema.GroupVersion]Origin{gv("g/v1"): {Source: abi.SourceBuiltin, GroupPriority: 7, VersionPriority: 8}},
 		Local:   registry(abi.SourceCRD, "g/v1 y"),
 		Decider: decider,
