@@ -89,8 +89,8 @@ func TestATruncatedFileIsNeverMisread(t *testing.T) {
 	s := fixture(t)
 	for name, content := range readAll(t, s.dir) {
 		path := filepath.Join(s.dir, name)
-		for length := 1; length < len(content)-1; length++ {
-			must(t, os.WriteFile(path, []byte(content[:length]), 0o600))
+		for length := len(content) - 2; length > 0; length-- {
+			must(t, os.Truncate(path, int64(length)))
 			_, stateErr := s.ReadState()
 			_, goodErr := s.Load(revision(100).Source)
 			_, previousErr := s.Load(revision(200).Source)

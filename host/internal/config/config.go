@@ -273,7 +273,7 @@ type FleetSecrets struct {
 }
 
 // ConfigSource takes the policies from a ConfigMap.
-type ConfigSource struct {
+type ConfigSource struct { //nolint:revive // named after its key, and public as host.ConfigSource
 	// ConfigMap names the document.
 	ConfigMap ConfigMapRef `json:"configMap"`
 	// Trial is how long a revision must work before it is last-known-good.
@@ -281,7 +281,7 @@ type ConfigSource struct {
 }
 
 // ConfigMapRef names one entry of a ConfigMap.
-type ConfigMapRef struct {
+type ConfigMapRef struct { //nolint:revive // ConfigMap is one word
 	// Cluster is the configured cluster that holds the ConfigMap. The default is
 	// the only one.
 	Cluster string `json:"cluster"`
