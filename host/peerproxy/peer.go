@@ -2,13 +2,16 @@ package peerproxy
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/transport"
 
 	"github.com/policyhost/policyhost/host/internal/catalog"
+	"github.com/policyhost/policyhost/host/internal/kube"
 )
 
 const (
@@ -160,10 +163,7 @@ func (p *Proxy) follow(ctx context.Context, peer *peer, slots chan struct{}) {
 func (p *Proxy) fetch(ctx context.Context, peer *peer) (err error) {
 	var document *catalog.Document
 	if s := peer.state(); s.address != "" {
-		ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
-		defer cancel()
-		rt := transport.NewAuthProxyRoundTripper(user.APIServerUser, "", []string{user.AllAuthenticated}, nil, p.transports.plain)
-		document, err = catalog.Fetch(ctx, rt, "https://"+s.address, s.document, maxDiscoveryBytes)
+		document, err = p.readDiscovery(ctx, "https://"+s.address, s.document)
 	}
 	now := p.opts.Clock.Now()
 	peer.update(func(s *peerState) {
@@ -173,6 +173,22 @@ func (p *Proxy) fetch(ctx context.Context, peer *peer) (err error) {
 		}
 	})
 	return err
+}
+
+func (p *Proxy) readDiscovery(ctx context.Context, url string, previous *catalog.Document) (*catalog.Document, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	rt := transport.NewAuthProxyRoundTripper(user.APIServerUser, "", []string{user.AllAuthenticated}, nil, p.transports.plain)
+	document, err := catalog.Fetch(ctx, rt, url, previous, maxDiscoveryBytes)
+	if err != nil || document == previous {
+		return document, err
+	}
+	// A server that is starting lists only some of its APIs, so news counts only
+	// if it is read after /readyz has passed. A server need not have that route.
+	if err := kube.New(url, rt).Get(ctx, "/readyz", nil); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return nil, fmt.Errorf("the peer is not ready: %w", err)
+	}
+	return catalog.Fetch(ctx, rt, url, document, maxDiscoveryBytes)
 }
 
 // freshen refetches the discovery that is older than freshFor, and waits that
