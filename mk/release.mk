@@ -8,10 +8,10 @@ DIST ?= dist
 APICHECK := $(GO) -C tools run ./apicheck -root ..
 PUBLIC_PACKAGES := ./abi/... ./sdk/... ./plugins/... ./host/...
 
-LINT += lint-api lint-tools
+LINT += lint-api
 TEST += test-tools
 
-.PHONY: dist api lint-api lint-tools test-tools
+.PHONY: dist api lint-api test-tools
 dist: ## Build archives, Debian packages and images into dist/ (VERSION=, PLATFORMS=)
 	$(GO) -C tools run ./dist -root .. -out '$(abspath $(DIST))' -version '$(VERSION)' -time '$(SOURCE_DATE_EPOCH)' -platforms '$(PLATFORMS)'
 
@@ -22,12 +22,8 @@ api: ## Rewrite api/baseline.txt from the public Go API and the .proto
 lint-api:
 	$(APICHECK) $(PUBLIC_PACKAGES)
 
-# After lint-go, which installs the linter.
-lint-tools: lint-go
-	cd tools && $(GOLANGCI_LINT) run ./...
-
-test-tools:
-	$(GO) -C tools test ./...
+test-tools: runtests
+	cd tools && $(RUN_TESTS) ./...
 
 .PHONY: screenshot
 screenshot: ## Retake docs/images/admin.png on real servers

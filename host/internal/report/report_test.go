@@ -71,6 +71,15 @@ func TestAClusterWithoutBackendsStillHasARow(t *testing.T) {
 	}
 }
 
+func TestALostConnectionIsAProblemUnlessItsCauseIsListed(t *testing.T) {
+	for _, problems := range [][]string{nil, {"no kubeconfig"}} {
+		c := status.Cluster{Problems: problems, Connection: status.Connection{Reason: "no kubeconfig (cannot connect)"}}
+		if got := Status(status.Host{Clusters: []status.Cluster{c}}, false); strings.Count(got, "no kubeconfig") != 1 {
+			t.Errorf("want the cause once:\n%s", got)
+		}
+	}
+}
+
 func TestAPluginsFaultStopsBeingAProblem(t *testing.T) {
 	for age, want := range map[time.Duration]bool{time.Minute: true, time.Hour: false} {
 		host := statustest.Upgrade()

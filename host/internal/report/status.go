@@ -172,7 +172,9 @@ func problems(h status.Host) *table {
 		for _, problem := range c.Problems {
 			add("cluster/"+c.Name, problem)
 		}
-		if reason := c.Connection.Reason; !c.Connection.Connected && reason != "" && !slices.Contains(c.Problems, reason) {
+		reason := c.Connection.Reason
+		told := slices.ContainsFunc(c.Problems, func(problem string) bool { return strings.Contains(reason, problem) })
+		if !c.Connection.Connected && reason != "" && !told {
 			add("cluster/"+c.Name, "not connected: "+reason)
 		}
 	}

@@ -18,7 +18,7 @@ export function backendState(b) {
 
 export function clusterProblems(c, now) {
   const problems = (c.problems ?? []).map((text) => ({ tone: "bad", subject: "", text }));
-  if (!c.connection.connected && c.connection.reason && !c.problems?.includes(c.connection.reason)) {
+  if (!c.connection.connected && c.connection.reason && !c.problems?.some((p) => c.connection.reason.includes(p))) {
     problems.push({ tone: "warn", subject: "Not connected", text: c.connection.reason });
   }
   for (const b of c.backends ?? []) {
