@@ -133,7 +133,7 @@ func (w world) testSecretChange(t *testing.T) {
 		c, _ := clusterIn(host, "spoke")
 		ejected := slices.ContainsFunc(c.Backends[0].History, func(h status.Transition) bool { return !h.Healthy && h.Time.After(changed) })
 		if !working(c) || ejected || c.Connection.ProbeErrors > 0 {
-			t.Fatalf("the spoke was reported unhealthy: %+v", c)
+			t.Fatalf("the spoke was reported unhealthy: ready %t, backends %+v, %+v", c.Ready, c.Backends, c.Connection)
 		}
 		audit, err := os.ReadFile(w.auditLog)
 		harness.Must(t, err)
