@@ -73,3 +73,6 @@ func decideRoute(ptr *byte, size uint32) uint64 {
 func pack(reply []byte) uint64 {
 	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(reply))))<<32 | uint64(len(reply))
 }
+
+// Linters do not know that go:wasmexport is a use.
+var _ = [...]any{abiVersion, buffer, configure, decideLease, decideDiscovery, decideHealth, decideToken, decideRoute}
