@@ -247,3 +247,19 @@ func TestExplainNamesWhatNarrowedTheBackends(t *testing.T) {
 		t.Errorf("an unknown verb got %d", code)
 	}
 }
+
+func TestNothingIsNotFoundWhileARestartedServerIsAboutToBeReady(t *testing.T) {
+	f := start(t, older, older)
+	f.Server(1).Kill()
+	f.awaitHealth(f.Server(1), false)
+	f.want(f.get(deviceClasses), 404)
+
+	on(f.Server(1), "/readyz", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(500) })
+	must(t, f.Server(1).Restart(newer))
+	f.eventually("it answers", func() bool { return strings.Contains(f.backend(f.Server(1)).Reason, "500") })
+	f.wantStatus(f.get(deviceClasses), 503, "not known yet")
+
+	f.Server(1).Intercept(nil)
+	f.awaitHealth(f.Server(1), true)
+	f.want(f.get(deviceClasses), 200)
+}

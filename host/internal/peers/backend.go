@@ -16,6 +16,10 @@ const (
 	retireAfter = 5 * time.Minute
 	// forgetAfter gives clients' discovery caches time to drop those APIs too.
 	forgetAfter = retireAfter + time.Hour
+	// startWindow is how long a restarted server that is not ready yet is expected
+	// to bring new APIs at any moment. One that is stuck must not turn every
+	// true 404 into a 503 for good.
+	startWindow = time.Minute
 )
 
 // Backend is one API server. Its exported parts are safe for any goroutine.
@@ -34,6 +38,7 @@ type Backend struct {
 	stop     context.CancelFunc // nil until its workers run
 	unlisted time.Time          // since when no source has named it
 	answered time.Time
+	started  time.Time // when a new process was first found not ready
 	probed   bool
 	reached  bool // the last probe got an answer
 	healthy  bool
@@ -94,6 +99,14 @@ func (b *Backend) member() bool { return b.unlisted.IsZero() && (b.lease == nil 
 
 // current reports whether the process now serving is the one that was described.
 func (b *Backend) current() bool { return b.described == b.incarnation && b.incarnation > 0 }
+
+// known reports whether document can be relied on for what it does not list.
+func (b *Backend) known(now time.Time) bool {
+	if b.Ready() {
+		return b.document != nil && b.current()
+	}
+	return b.document != nil && (!b.reached || now.Sub(b.started) >= startWindow)
+}
 
 // gone is how long the backend has been unreachable, or named by no source.
 func (b *Backend) gone(now time.Time) time.Duration {

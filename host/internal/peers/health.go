@@ -149,6 +149,9 @@ func (s *Set) record(b *Backend, f finding, verdict abi.HealthReply) {
 			b.ready.Store(wasReady && b.healthy) // one slow probe is no evidence
 		default:
 			b.ready.Store(false)
+			if b.reached && f.Reconnected && !wasReady {
+				b.started = now
+			}
 		}
 
 		b.reason = joinReasons(verdict.Reason, f.detail)

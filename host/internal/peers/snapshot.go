@@ -92,8 +92,7 @@ func (s *Set) build() *Snapshot {
 			Retired: gone >= retireAfter || b.loop,
 		}
 		if gone < forgetAfter {
-			p.Document = b.document
-			p.Known = b.document != nil && (b.current() || !b.Ready())
+			p.Document, p.Known = b.document, b.known(now)
 		}
 		next.Settled = next.Settled && b.probed && (!b.Ready() || b.current() || b.fetchErr != nil)
 		next.Peers = append(next.Peers, p)
