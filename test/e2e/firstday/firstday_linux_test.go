@@ -166,7 +166,6 @@ func (d *day) startControllerManager(t *testing.T) {
 }
 
 func (d *day) joinWorker(t *testing.T) {
-	d.worker.write(t, "/proc/net/route", "Iface\n") // kubeadm wants to see for itself that there is no default route
 	// This reads cluster-info anonymously, and the cluster's settings with the token.
 	d.worker.kubeadm(t, "join phase kubelet-start "+endpoint+" --token "+bootstrapToken+
 		" --discovery-token-unsafe-skip-ca-verification --node-name worker --cri-socket unix:///none.sock")

@@ -48,6 +48,7 @@ type node struct {
 func newNode(t *testing.T, group *process.Group, name, ip string) *node {
 	n := &node{name: name, ip: ip, root: filepath.Join(group.Dir, name), group: group}
 	n.write(t, "/init.yaml", fmt.Sprintf(initConfig, ip, name))
+	n.write(t, "/proc/net/route", "Iface\n") // kubeadm wants to see for itself that there is no default route
 	return n
 }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -33,7 +34,7 @@ func TestChangingControlPlane(t *testing.T) {
 	harness.NeedLeases(t, w.Lab)
 	first, annotated, resolved := w.Servers[0], w.Servers[1], w.Servers[2]
 	annotated.Flags = append(annotated.Flags, "--feature-gates=UnknownVersionInteroperabilityProxy=true",
-		"--peer-advertise-ip=::1", "--peer-advertise-port="+portOf(annotated.Address))
+		"--peer-ca-file="+filepath.Join(w.PKI, "ca.crt"), "--peer-advertise-ip=::1", "--peer-advertise-port="+portOf(annotated.Address))
 	resolved.IP, resolved.Address = "127.0.0.1", "127.0.0.1:"+portOf(first.Address)
 	fronting := func(address string) string {
 		backends := []config.Backend{{Address: address}}
