@@ -121,7 +121,7 @@ func (w world) testMulticluster(t *testing.T) {
 	w.hub.namespace(t, "mirror")
 	w.spoke.namespace(t, "mirror")
 	originals, copies := w.hub.direct.CoreV1().ConfigMaps("mirror"), w.spoke.direct.CoreV1().ConfigMaps("mirror")
-	p := start(t, exec.Command(build(t, root(t), "./examples/multicluster"), "--from", w.hub.Server.Kubeconfig, "--to", w.spoke.Server.Kubeconfig))
+	p := start(t, exec.Command(build(t, root(t), "./examples/multicluster"), "--from", w.hub.Kubeconfig, "--to", w.spoke.Kubeconfig))
 
 	coloured := func(colour string) *corev1.ConfigMap {
 		return &corev1.ConfigMap{

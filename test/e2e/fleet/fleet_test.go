@@ -128,7 +128,7 @@ func (w world) storeSpoke(t *testing.T, namespace string, caller keys.Caller) {
 // hubConfig is a gateway whose default cluster is the hub. More clusters can be
 // appended to it, and then top-level keys.
 func (w world) hubConfig() string {
-	return harness.Preamble(w.hub.PKI) + "clusters:\n" + harness.ClusterConfig("hub", w.hub.PKI, w.hub.Server.Kubeconfig, nil)
+	return harness.Preamble(w.hub.PKI) + "clusters:\n" + harness.ClusterConfig("hub", w.hub.PKI, w.hub.Kubeconfig, nil)
 }
 
 // spokeConfig is the item of clusters for spoke.test. Its keys can be added to.

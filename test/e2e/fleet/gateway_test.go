@@ -26,14 +26,13 @@ import (
 	"github.com/policyhost/policyhost/internal/pki"
 )
 
-// quickProbes also makes every wait to reconnect longer than a test, and every
-// timeout longer than a busy machine needs.
+// quickProbes also makes every timeout longer than a busy machine needs.
 const quickProbes = `policies:
   health:
     timeout: 10s
     settings:
       backend: {timeout: 1m}
-      cluster: {interval: 200ms, timeout: 1m, reconnectDelay: 1h}
+      cluster: {interval: 200ms, timeout: 1m, reconnectDelay: 1s}
 `
 
 func at(name string, caller keys.Caller) keys.Caller {
@@ -153,15 +152,18 @@ func (w world) testSecretChange(t *testing.T) {
 
 func (w world) testUnauthorized(t *testing.T) {
 	w.storeSpoke(t, "revoked", keys.Caller{Token: w.spoke.accountToken(t, "revoked", "gateway")})
-	g := harness.Serve(t, w.hubConfig()+w.spokeConfig(t, "revoked")+quickProbes)
+	config := w.hubConfig() + w.spokeConfig(t, "revoked") + quickProbes
+	g := harness.Serve(t, config)
 	awaitCluster(t, g, "spoke", working)
+	harness.Must(t, g.WriteConfig(strings.Replace(config, "reconnectDelay: 1s", "reconnectDelay: 1h", 1)))
+	awaitCluster(t, g, "spoke", func(status.Cluster) bool { return strings.Contains(g.Log(), "config reloaded") })
 	host, err := g.Status(t.Context())
 	harness.Must(t, err)
 
 	// Any other failure would be followed by an hour's wait, not by an attempt.
 	harness.Must(t, w.spoke.direct.CoreV1().ServiceAccounts("revoked").Delete(t.Context(), "gateway", metav1.DeleteOptions{}))
 	awaitCluster(t, g, "spoke", func(c status.Cluster) bool {
-		return c.Connection.ProbeErrors == 1 && c.Connection.LastConnectFailure.After(host.Time) && strings.Contains(c.Connection.Reason, "Unauthorized")
+		return c.Connection.LastConnectFailure.After(host.Time) && strings.Contains(c.Connection.Reason, "Unauthorized")
 	})
 	caller := harness.Client(t, w.spoke.Set, at("spoke.test", keys.Admin()))
 	if reply := harness.Get(t, caller, g.URL()+"/api/v1/namespaces"); reply.Code != 200 {

@@ -125,7 +125,7 @@ func (w world) testLibrary(t *testing.T) {
 	quiet := slog.New(slog.DiscardHandler)
 	h, err := host.New(host.Config{
 		Admin:    host.Admin{Listen: "off"},
-		Clusters: []host.Cluster{{Name: "hub", Kubeconfig: w.hub.Server.Kubeconfig}},
+		Clusters: []host.Cluster{{Name: "hub", Kubeconfig: w.hub.Kubeconfig}},
 	}, host.WithoutListener(), host.WithLogger(quiet))
 	harness.Must(t, err)
 	runUntilCleanup(t, h.Run)
