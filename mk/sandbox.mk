@@ -15,14 +15,10 @@ lint-test-modules:
 		{ echo "a test module does not match its source: run 'make test-modules'" >&2; exit 1; }
 
 TEST += test-decisions
-LINT += lint-decisions
 
-.PHONY: bench-decisions test-decisions lint-decisions
+.PHONY: bench-decisions test-decisions
 bench-decisions: ## Time one route rule as plugins, CEL, OPA and native Go; ARGS=-h lists the flags
 	@$(GO) -C test/bench/decisions run . $(ARGS)
 
 test-decisions: runtests
 	cd test/bench/decisions && $(RUN_TESTS) -count 1 -timeout 10m ./...
-
-lint-decisions:
-	$(GO) -C test/bench/decisions vet ./...

@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/policyhost/policyhost/abi"
+	"github.com/policyhost/policyhost/host/internal/status"
 	"github.com/policyhost/policyhost/host/internal/wasm"
 )
 
@@ -35,6 +36,7 @@ type guard struct {
 	mu        sync.Mutex
 	faults    map[string]uint64
 	lastError string
+	lastFault time.Time
 }
 
 func (g *guard) init(p *Plugin, id identity, logger *slog.Logger) {
@@ -61,7 +63,7 @@ func (g *guard) ask(c clock.PassiveClock, now time.Time, in []byte, req, reply a
 		}
 		return o
 	}
-	g.count(o.Fault)
+	g.count(o.Fault, now)
 	if o.Fault != g.resting && g.rest.failed(now, c.Now(), trial) {
 		g.logger.Warn("plugin is rested, as it keeps failing", "error", o.Fault)
 	}
@@ -78,12 +80,12 @@ func (g *guard) stillWanted() error {
 }
 
 // count logs only the first fault of each kind: there may be one per request.
-func (g *guard) count(f *wasm.Fault) {
+func (g *guard) count(f *wasm.Fault, now time.Time) {
 	g.mu.Lock()
 	g.faults[string(f.Kind)]++
 	first := g.faults[string(f.Kind)] == 1
 	if f != g.resting {
-		g.lastError = f.Error()
+		g.lastError, g.lastFault = f.Error(), now
 	}
 	g.mu.Unlock()
 	if first && f != g.resting {
@@ -91,11 +93,13 @@ func (g *guard) count(f *wasm.Fault) {
 	}
 }
 
-func (g *guard) counts() (calls, errors uint64, faults map[string]uint64, lastError string) {
+// counts returns the part of a policy's status that the guard knows.
+func (g *guard) counts() status.Policy {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	s := status.Policy{Calls: g.calls.Load(), Faults: maps.Clone(g.faults), LastError: g.lastError, LastErrorTime: g.lastFault}
 	for _, n := range g.faults {
-		errors += n
+		s.Errors += n
 	}
-	return g.calls.Load(), errors, maps.Clone(g.faults), g.lastError
+	return s
 }

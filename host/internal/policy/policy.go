@@ -71,16 +71,10 @@ func (p *policy) settle(o Outcome, in []byte, req, reply abi.Message) {
 }
 
 func (p *policy) status() status.Policy {
-	s := status.Policy{
-		Module:    p.id.active.name,
-		SHA256:    p.id.active.digest,
-		Name:      p.plugin.about.Name,
-		Version:   p.plugin.about.Version,
-		Resting:   p.rest.resting(),
-		Instances: p.plugin.pool.Live(),
-		Latency:   p.latency.Snapshot(),
-	}
-	s.Calls, s.Errors, s.Faults, s.LastError = p.counts()
+	s := p.counts()
+	s.Module, s.SHA256 = p.id.active.name, p.id.active.digest
+	s.Name, s.Version = p.plugin.about.Name, p.plugin.about.Version
+	s.Resting, s.Instances, s.Latency = p.rest.resting(), p.plugin.pool.Live(), p.latency.Snapshot()
 	if p.shadow != nil {
 		s.Shadow = p.shadow.status()
 	}

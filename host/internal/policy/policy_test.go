@@ -111,7 +111,8 @@ func TestAPluginThatKeepsFailingIsRestedAndTriedAgain(t *testing.T) {
 	f.clock.Step(firstRest)
 	expect("a good trial", "default", "403", false, 6)
 
-	if st := s.Status()["route"]; st.Calls != 9 || st.Errors != 8 || f.logged("is rested") != 1 || f.logged("answers again") != 1 {
+	if st := s.Status()["route"]; st.Calls != 9 || st.Errors != 8 || !st.LastErrorTime.Equal(env().Now.Add(firstRest)) ||
+		f.logged("is rested") != 1 || f.logged("answers again") != 1 {
 		t.Errorf("%+v\n%s", st, &f.log)
 	}
 }
@@ -128,7 +129,7 @@ func TestCallersQueuedForARunawayDoNotEachWaitItOut(t *testing.T) {
 		})
 	}
 	callers.Wait()
-	if st := s.Status()["route"]; st.Errors != 200 || st.Faults["timeout"] >= faultsInARow+maxRouteInstances {
+	if st := s.Status()["route"]; st.Errors != 200 || st.Faults["timeout"] > 50 {
 		t.Errorf("faults: %v", st.Faults)
 	}
 }

@@ -63,7 +63,8 @@ func (s *shadow) status() *status.Shadow {
 	s.examplesMu.Lock()
 	st.Disagreements, st.Examples = s.disagreements, slices.Clone(s.examples)
 	s.examplesMu.Unlock()
-	st.Calls, st.Errors, _, st.LastError = s.counts()
+	counts := s.counts()
+	st.Calls, st.Errors, st.LastError = counts.Calls, counts.Errors, counts.LastError
 	return st
 }
 
