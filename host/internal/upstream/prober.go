@@ -43,15 +43,22 @@ func NewProber(server *Server, header http.Header, lost func()) *Prober {
 }
 
 // Probe gets /readyz.
-func (p *Prober) Probe(ctx context.Context) (Answer, error) {
+func (p *Prober) Probe(ctx context.Context) (answer Answer, err error) {
 	keys, err := p.server.credentials.current()
 	if err != nil {
 		return Answer{}, err
 	}
-	if p.keys != keys {
-		p.Close()
+	if p.conn != nil && p.keys != keys {
+		// New credentials need a new connection. If the old one outlives its making,
+		// both lead to the same process.
+		old, idle := p.conn, p.idle
+		p.conn = nil
+		defer func() {
+			answer.Reconnected = !idle.Swap(false) || old.Err() != nil
+			old.Close()
+		}()
 	}
-	answer, err := p.ask(ctx, keys)
+	answer, err = p.ask(ctx, keys)
 	if err != nil && !answer.Reconnected && ctx.Err() == nil {
 		answer, err = p.ask(ctx, keys) // only a new connection tells why the old one broke
 	}

@@ -186,6 +186,8 @@ func TestTheProberNoticesARestartBetweenProbes(t *testing.T) {
 	}
 	probe(true)
 	probe(false)
+	f.frontProxy.Store(&f.Admin.TLS) // a rotation is no restart
+	probe(false)
 	if err := f.Server(0).Restart(""); err != nil {
 		t.Fatal(err)
 	}
