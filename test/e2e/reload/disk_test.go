@@ -1,6 +1,7 @@
 package reload
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -42,9 +43,9 @@ func TestAGatewayStartsWhateverHappenedToItsStore(t *testing.T) {
 		t.Helper()
 		cluster.Server(0).Kill()
 		harness.Must(t, g.Launch())
-		harness.Must(t, g.AwaitStatus(t.Context(), func(s status.Host) error {
-			if !strings.Contains(s.Config.Error, "download failed") {
-				return fmt.Errorf("it has not tried the cluster yet: %+v", s.Config)
+		harness.Must(t, g.AwaitStatus(t.Context(), func(status.Host) error {
+			if !strings.Contains(g.Log(), `"msg":"serving"`) {
+				return errors.New("it is not serving yet")
 			}
 			return nil
 		}))

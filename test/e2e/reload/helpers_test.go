@@ -140,10 +140,10 @@ func (tr *traffic) finish() {
 		t.Fatalf("creating a marker: %v, %v", reply, err)
 	}
 	for i, names := range tr.watches {
-		for got, open := "", true; got != name; {
+		for seen := false; !seen; {
 			select {
-			case got, open = <-names:
-				if !open {
+			case got, open := <-names:
+				if seen = got == name; !open {
 					t.Fatalf("the watch through %s was cut", tr.urls[i])
 				}
 			case <-time.After(harness.Patience):
