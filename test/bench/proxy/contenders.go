@@ -133,12 +133,11 @@ func (b *bench) startReverseProxy(ctx context.Context) (*proxy, error) {
 	})
 }
 
-// haproxyConfig is tuned where that helps it here: connections are always
-// reused, and a wide HTTP/2 window carries large replies. A larger tune.bufsize
-// than the default costs it more for small replies than it saves for large ones.
+// haproxyConfig always reuses connections, and keeps the default buffers and
+// HTTP/2 windows. Larger ones make small replies dearer, and for large replies
+// still leave an HTTP/2 upstream behind an HTTP/1.1 one.
 const haproxyConfig = `global
   maxconn 2000
-  tune.h2.initial-window-size 1048576
 defaults
   mode http
   timeout connect 30s

@@ -27,6 +27,8 @@ import (
 const (
 	newAPI   = "/apis/resource.k8s.io/v1/deviceclasses"
 	requests = 300
+	// decisionLog is there to try "plugin replay" on: turning it on takes a restart.
+	decisionLog = "decisionLog: {file: decisions.jsonl, routeSampleEvery: 1}\n"
 )
 
 type options struct {
@@ -74,7 +76,7 @@ func run(ctx context.Context, out io.Writer, o options) (err error) {
 	}
 	d.balancer = harness.NewRoundRobin(d.plane.Set, addresses...)
 	defer d.balancer.Close()
-	if d.gateway, err = harness.NewGateway(harness.GatewayOptions{Config: d.plane.config, Binary: d.binary}); err != nil {
+	if d.gateway, err = harness.NewGateway(harness.GatewayOptions{Config: d.plane.config + decisionLog, Binary: d.binary}); err != nil {
 		return err
 	}
 	defer d.gateway.Close()
@@ -152,19 +154,29 @@ func (d demo) stay(ctx context.Context) error {
 	if err := errors.Join(err, victim.restart(ctx), d.awaitAll(ctx)); err != nil {
 		return err
 	}
+	path := filepath.Dir(d.binary)
+	if d.plane.kubectl != "" {
+		path += ":" + filepath.Dir(d.plane.kubectl)
+	}
 	fmt.Fprintf(d.out, `
 In another terminal:
 
   export KUBECONFIG=%s
-  %s get deviceclasses
-  %s status --admin %s
+  export POLICYHOST_ADMIN_LISTEN=%s
+  export PATH=%s:"$PATH"
+  kubectl get deviceclasses
+  policyhost status
 
-Status page:    http://%[4]s/
-Configuration:  %s (an edit takes effect at once)
+Status page:    http://%[2]s/
+Configuration:  %[4]s (an edit takes effect at once)
+Decision log:   %s
 Gateway's log:  %s
 
 Ctrl-C stops everything and removes these files.
-`, kubeconfig, d.plane.kubectl, d.binary, d.gateway.Admin, d.gateway.ConfigFile, d.gateway.LogFile)
+`, quoted(kubeconfig), d.gateway.Admin, quoted(path), d.gateway.ConfigFile, filepath.Join(d.gateway.Dir, "decisions.jsonl"), d.gateway.LogFile)
 	<-ctx.Done()
 	return nil
 }
+
+// quoted makes a path one word for the shell, whatever it holds.
+func quoted(path string) string { return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'" }

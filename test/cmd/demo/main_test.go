@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -43,19 +44,25 @@ func (v *visitor) Write(p []byte) (int, error) {
 	return v.Builder.Write(p)
 }
 
-func TestAKeptDemoPrintsAKubeconfigThatWorksUntilItIsStopped(t *testing.T) {
+func TestAKeptDemoPrintsCommandsThatWorkUntilItIsStopped(t *testing.T) {
 	harness.KubeProgram(t, lab.Old, "kube-apiserver")
-	kubectl := harness.Kubectl{Program: harness.KubeProgram(t, lab.New, "kubectl")}
+	harness.KubeProgram(t, lab.New, "kubectl")
+	var kubeconfig string
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	out := &visitor{visit: func(text string) {
 		defer stop()
-		kubectl.Kubeconfig = regexp.MustCompile(`KUBECONFIG=(.+)`).FindStringSubmatch(text)[1]
-		kubectl.Run(t, "get", "deviceclasses")
+		kubeconfig = regexp.MustCompile(`KUBECONFIG='(.+)'`).FindStringSubmatch(text)[1]
+		commands := strings.Join(regexp.MustCompile(`(?m)^  .+$`).FindAllString(text, -1), "\n")
+		shell := exec.CommandContext(ctx, "sh", "-ec", commands)
+		shell.Env = append(os.Environ(), "KUBECACHEDIR="+t.TempDir())
+		if output, err := shell.CombinedOutput(); err != nil || !strings.Contains(string(output), "cp-3") {
+			t.Errorf("%s\ngave %v:\n%s", commands, err, output)
+		}
 	}}
 	harness.Must(t, run(ctx, out, options{binary: harness.Binary(t), keep: true}))
 	expect(t, out.String(), "real API servers", "KUBECONFIG=")
-	if _, err := os.Stat(kubectl.Kubeconfig); err == nil {
+	if _, err := os.Stat(kubeconfig); err == nil {
 		t.Error("the kubeconfig outlived the demo")
 	}
 }

@@ -54,9 +54,7 @@ func startReal(ctx context.Context, out io.Writer, versions []string) (*plane, e
 		fmt.Fprintln(out, "They cannot have a hostname each on this system, so they hold no identity leases.")
 	}
 	p := &plane{Set: l.Set, config: harness.Config(l), close: l.Close}
-	if p.kubectl, err = lab.Program(ctx, lab.New, "kubectl", out); err != nil {
-		p.kubectl = "kubectl"
-	}
+	p.kubectl, _ = lab.Program(ctx, lab.New, "kubectl", out) // or the user's own will do
 	for _, s := range l.Servers {
 		restart := func(ctx context.Context) error { return s.Restart(ctx, "") }
 		p.servers = append(p.servers, server{s.Hostname, s.Version, s.Address, s.Kill, restart})
@@ -73,7 +71,7 @@ func startSimulated(versions []string) (*plane, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &plane{Set: c.Set, kubectl: "kubectl", close: func() { c.Close(); files.Close() }}
+	p := &plane{Set: c.Set, close: func() { c.Close(); files.Close() }}
 	for _, version := range versions {
 		s, err := c.AddServer(kubetest.ServerOptions{Version: version, NoRecord: true})
 		if err != nil {
