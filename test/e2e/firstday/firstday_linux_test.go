@@ -215,7 +215,8 @@ func (d *day) renew(t *testing.T) {
 		}
 		return nil
 	})
-	own := harness.NewKubectl(t, []byte(d.first.kubeadm(t, "kubeconfig user --client-name policyhost")))
+	// kubeadm reads its settings from the cluster only on a machine that has a Node.
+	own := harness.NewKubectl(t, []byte(d.first.kubeadm(t, "kubeconfig user --client-name policyhost --config /init.yaml")))
 	if got := own.Run(t, "auth", "whoami", "-o", "jsonpath={.status.userInfo.username}"); got != "policyhost" {
 		t.Errorf("the new user is %q", got)
 	}

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -33,8 +32,6 @@ func TestChangingControlPlane(t *testing.T) {
 	})
 	harness.NeedLeases(t, w.Lab)
 	first, annotated, resolved := w.Servers[0], w.Servers[1], w.Servers[2]
-	annotated.Flags = append(annotated.Flags, "--feature-gates=UnknownVersionInteroperabilityProxy=true",
-		"--peer-ca-file="+filepath.Join(w.PKI, "ca.crt"), "--peer-advertise-ip=::1", "--peer-advertise-port="+portOf(annotated.Address))
 	resolved.IP, resolved.Address = "127.0.0.1", "127.0.0.1:"+portOf(first.Address)
 	fronting := func(address string) string {
 		backends := []config.Backend{{Address: address}}
@@ -46,6 +43,11 @@ func TestChangingControlPlane(t *testing.T) {
 	for origin, s := range map[string]*lab.Server{"annotation": annotated, "hostname": resolved} {
 		t.Run("a server joins by its lease's "+origin, func(t *testing.T) {
 			harness.Must(t, s.Restart(t.Context(), ""))
+			if s == annotated {
+				// The server's own annotation would hold its advertised address, which is IPv4.
+				awaitReply(t, w.admin, w.gateway.URL()+identityLeases+"/"+leases.Name(s.Hostname), http.StatusOK, "")
+				w.kubectl.Run(t, "annotate", "lease", "-n", "kube-system", leases.Name(s.Hostname), "kubernetes.io/peer-advertise-address="+s.Address)
+			}
 			awaitBackend(t, w.gateway, s.Address, func(b status.Backend) bool { return b.Origin == origin && b.Hostname == s.Hostname })
 			w.awaitTraffic(t, w.gateway, s)
 		})
