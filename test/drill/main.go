@@ -35,7 +35,6 @@ type settings struct {
 }
 
 func main() {
-	klog.SetLogger(logr.Discard())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := command(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()
@@ -46,6 +45,7 @@ func main() {
 }
 
 func command(ctx context.Context, args []string, out, progress io.Writer) error {
+	klog.SetLogger(logr.Discard()) // client-go would report every fault
 	var s settings
 	var known []string
 	for _, c := range contenders() {
