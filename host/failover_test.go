@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/policyhost/policyhost/host"
 	"github.com/policyhost/policyhost/host/internal/kubetest"
 	"github.com/policyhost/policyhost/internal/lab/keys"
@@ -86,6 +88,26 @@ func TestAWriteThatNeverLeftGoesToAnotherServer(t *testing.T) {
 	if a := f.want(f.create(configMaps, "a"), 201); a.server() != "cp-2" {
 		t.Errorf("answered by %s", a.server())
 	}
+}
+
+func TestWhatAStoppingServerTurnsAwayGoesToAnother(t *testing.T) {
+	f := preferFirst(t, "10s")
+	refuse := func(message string) {
+		on(f.Server(0), configMaps, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+			w.Header().Set("Retry-After", "1")
+			kubetest.WriteError(w, apierrors.NewServiceUnavailable(message))
+		})
+	}
+	refuse("apiserver is shutting down")
+	f.want(f.get(configMaps), 200)
+	f.want(f.create(configMaps, "a"), 201)
+	f.watch(configMaps)
+	if n := len(f.Server(1).RequestsFor(configMaps)); n != 3 {
+		t.Errorf("the other server got %d of 3 requests", n)
+	}
+
+	refuse("etcd is unwell")
+	f.wantStatus(f.create(configMaps, "b"), 503, "etcd")
 }
 
 func TestWritesSurviveGoAwayAndAreAppliedOnce(t *testing.T) {

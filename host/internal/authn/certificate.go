@@ -45,8 +45,8 @@ type verdict struct {
 	err         error
 }
 
-// ConnContext, as the ConnContext of an http.Server, lets the requests of one
-// connection share the costly check of its certificate's signatures. Expiry and
+// ConnContext is for an http.Server's field of that name. It lets a connection's
+// requests share the costly check of its certificate's signatures. Expiry and
 // a change of CAs still take effect on the very next request.
 func ConnContext(ctx context.Context, _ net.Conn) context.Context {
 	return context.WithValue(ctx, cacheKey{}, new(atomic.Pointer[verdict]))

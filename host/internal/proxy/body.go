@@ -74,7 +74,7 @@ func (x *exchange) readBody() *failure {
 		grown := make([]byte, size)
 		filled := copy(grown, b.held)
 		n, err := fill(r.Body, grown[filled:])
-		if b.held = grown[:filled+n]; err == io.EOF {
+		if b.held = grown[:filled+n]; atEnd(err) {
 			return nil
 		} else if err != nil {
 			return &failure{code: http.StatusBadRequest, message: "the request's body could not be read: " + err.Error()}

@@ -103,20 +103,20 @@ func (r *reply) noSuchResource(safe bool) bool {
 	if !r.complete {
 		return false
 	}
-	body := bytes.Join(r.held, nil)
-	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
-	status, ok := decodeStatus(mediaType, body)
+	status, ok := r.status()
 	switch {
 	case ok && status.Details != nil && (status.Details.Name != "" || status.Details.Kind != ""):
 		return false
 	case ok:
 		return safe || status.Message == noRouteMessage
 	}
-	return safe || string(body) == noRouteText
+	return safe || string(bytes.Join(r.held, nil)) == noRouteText
 }
 
-func decodeStatus(mediaType string, body []byte) (status metav1.Status, ok bool) {
-	switch mediaType {
+// status decodes what is held of a reply, if that is a failure's Status.
+func (r *reply) status() (status metav1.Status, ok bool) {
+	body := bytes.Join(r.held, nil)
+	switch mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType {
 	case runtime.ContentTypeJSON:
 		ok = json.Unmarshal(body, &status) == nil
 	case runtime.ContentTypeYAML:

@@ -47,8 +47,8 @@ func FuzzAWriteIsRepeatedOnlyOnTheServersOwnWords(f *testing.F) {
 	f.Add(runtime.ContentTypeJSON, []byte(`{"status":"Failure","message":"denied"}`))
 	f.Add(runtime.ContentTypeProtobuf, []byte("k8s\x00\x12\x02\x12\x00"))
 	f.Fuzz(func(t *testing.T, contentType string, body []byte) {
-		status, _ := decodeStatus(contentType, body)
-		if notFound(contentType, body).noSuchResource(false) && string(body) != noRouteText && status.Message != noRouteMessage && !bytes.Contains(body, []byte(noRouteMessage)) {
+		r := notFound(contentType, body)
+		if status, _ := r.status(); r.noSuchResource(false) && string(body) != noRouteText && status.Message != noRouteMessage {
 			t.Errorf("%q would be sent again", body)
 		}
 	})

@@ -130,8 +130,12 @@ func (x *exchange) endWithin(r *reply, period time.Duration) {
 	}
 }
 
+func atEnd(err error) bool {
+	return err == io.EOF //nolint:errorlint // a wrapped EOF is a body that was cut short
+}
+
 func ignoreEOF(err error) error {
-	if err == io.EOF {
+	if atEnd(err) {
 		return nil
 	}
 	return err

@@ -44,7 +44,7 @@ func (r *reply) hold(limit int) error {
 		n, err := fill(r.Body, buffer)
 		r.held = append(r.held, buffer[:n])
 		if err != nil {
-			if r.complete = err == io.EOF; r.complete {
+			if r.complete = atEnd(err); r.complete {
 				r.detach() // the connection need not wait for a slow client
 				return nil
 			}

@@ -59,6 +59,10 @@ func (x *exchange) send() *reply {
 		switch {
 		case err != nil:
 			stop = x.afterError(peer, err)
+		case x.turnedAway(snapshot, reply):
+			reply.close()
+			peer.Failed()
+			x.cause, x.tried = causeUnprocessed, append(x.tried, peer.Backend)
 		case x.doubts(snapshot, reply):
 			stop = x.afterNotFound(snapshot, reply)
 		default:
@@ -106,6 +110,23 @@ func (x *exchange) afterError(peer *peers.Peer, err error) *failure {
 	return nil
 }
 
+// mayBeTurnedAway reports whether a reply's body is worth reading for turnedAway.
+// What lies behind a proxy subresource could say the same words after acting.
+func (x *exchange) mayBeTurnedAway(snapshot *peers.Snapshot, r *reply) bool {
+	return r.StatusCode == http.StatusServiceUnavailable && r.Header.Get("Retry-After") != "" &&
+		!snapshot.Indirect && x.info.Subresource != "proxy" && x.body.rest == nil
+}
+
+// turnedAway recognizes how a stopping server answers on connections that are
+// still open, in the moment before a probe can notice. No handler has run.
+func (x *exchange) turnedAway(snapshot *peers.Snapshot, r *reply) bool {
+	if !x.mayBeTurnedAway(snapshot, r) {
+		return false
+	}
+	status, ok := r.status()
+	return ok && status.Message == "apiserver is shutting down"
+}
+
 // attempt sends the request once. For a plain read it also takes in the start
 // of the response, so that a server dying halfway through can still be survived.
 func (x *exchange) attempt(snapshot *peers.Snapshot, peer *peers.Peer) (*reply, error) {
@@ -130,7 +151,7 @@ func (x *exchange) attempt(snapshot *peers.Snapshot, peer *peers.Peer) (*reply, 
 	}
 
 	if r.Response, err = conn.RoundTrip(x.outgoing(ctx, snapshot, peer)); err == nil {
-		if x.doubts(snapshot, r) {
+		if x.doubts(snapshot, r) || x.mayBeTurnedAway(snapshot, r) {
 			err = r.hold(maxStatusBytes)
 		} else if x.safe && x.shape == shapePlain {
 			err = r.hold(maxHeldResponse)
