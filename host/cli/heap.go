@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -13,18 +14,24 @@ const (
 	heapRoom = 24 << 20
 	// A large heap is mostly idle watches, which make little garbage.
 	minGCPercent, maxGCPercent = 50, 400
+	// After a burst that allocated busyBytes more than is live, the first interval that
+	// allocates less than quietBytes gives the garbage back to the system.
+	busyBytes, quietBytes = 8 << 20, 256 << 10
+	paceInterval          = 250 * time.Millisecond
 )
 
 // paceCollector adjusts GOGC until ctx ends, unless the operator has set it. No
 // one value suits a gateway: with a heap of a few megabytes the default collects
-// many times a second, and with thousands of watches it doubles their cost.
+// many times a second, and with thousands of watches it doubles their cost. Left
+// alone, the runtime would also keep a burst's garbage for minutes.
 func paceCollector(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
 	defer debug.SetGCPercent(debug.SetGCPercent(100))
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
-	ticks, current := time.Tick(time.Second), 100
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
+	var atLastTick, atLastRelease uint64
+	ticks, current := time.Tick(paceInterval), 100
 	for {
 		select {
 		case <-ctx.Done():
@@ -32,10 +39,18 @@ func paceCollector(ctx context.Context) {
 		case <-ticks:
 		}
 		metrics.Read(samples)
-		if next := gcPercent(samples[0].Value.Uint64() + samples[1].Value.Uint64()); next != current {
+		live := samples[0].Value.Uint64() + samples[1].Value.Uint64()
+		if next := gcPercent(live); next != current {
 			current = next
 			debug.SetGCPercent(next)
 		}
+		allocated := samples[2].Value.Uint64()
+		if allocated-atLastTick < quietBytes && allocated-atLastRelease > busyBytes+live {
+			runtime.GC() // pooled buffers outlive one collection
+			debug.FreeOSMemory()
+			atLastRelease = allocated
+		}
+		atLastTick = allocated
 	}
 }
 
