@@ -43,8 +43,8 @@ func (t *headerTimer) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// frameScanner follows the frame boundaries in what a client sends. It judges
-// nothing: the HTTP/2 server reads the same bytes and rejects what is wrong.
+// frameScanner follows the frame boundaries in one direction of a connection. It
+// judges nothing: the HTTP/2 server reads the same bytes and rejects what is wrong.
 type frameScanner struct {
 	header [9]byte // length (3 bytes), type, flags, stream (4 bytes)
 	filled int     // bytes of header seen

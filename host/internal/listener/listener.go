@@ -139,7 +139,7 @@ func (s *Server) configureHTTP2() error {
 		ctx := handler.(interface{ BaseContext() context.Context }).BaseContext()
 		c.NetConn().(*conn).used.Store(true)
 		timed := newHeaderTimer(c, s.options.Limits.HeaderTimeout)
-		h2.ServeConn(timed, &http2.ServeConnOpts{Context: ctx, BaseConfig: base, Handler: handler})
+		h2.ServeConn(newJoiner(timed), &http2.ServeConnOpts{Context: ctx, BaseConfig: base, Handler: handler})
 		if timed.expired.Load() {
 			s.options.Refused(limitHeaderTimeout)
 		}

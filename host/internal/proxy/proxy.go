@@ -93,6 +93,7 @@ func New(opts Options) *Handler {
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	growStack(0)
 	h.active.Add(1)
 	defer h.leave()
 	x := h.newExchange(w, r)
