@@ -149,7 +149,7 @@ func (c *http1Conn) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (c *http1Conn) exchange(req *http.Request) (*http.Response, error) {
-	sendErr := req.Write(c.writer)
+	sendErr := writeRequest(c.writer, req)
 	if sendErr == nil {
 		sendErr = c.writer.Flush()
 	}
