@@ -20,6 +20,7 @@ type Plugin struct {
 	pool    *wasm.Pool
 	about   abi.ConfigureReply
 	reasons reasons
+	inputs  sync.Pool // of *encoded
 	// fallback is nil for the built-in plugin with its default settings.
 	fallback *Plugin
 }
@@ -74,8 +75,8 @@ func (p *Plugin) Close() {
 // Decide fills in the reply that a host would act on: the plugin's, or the
 // built-in policy's if the plugin abstains or fails.
 func (p *Plugin) Decide(req, reply abi.Message) Outcome {
-	in := encode(req)
-	defer in.free()
+	in := p.encode(req)
+	defer p.free(in)
 	o := p.ask(in.bytes, req, reply, nil)
 	p.settle(o, in.bytes, req, reply)
 	return o
@@ -137,20 +138,18 @@ type encoded struct {
 	space [1024]byte
 }
 
-var encodedPool = sync.Pool{New: func() any {
-	e := new(encoded)
-	e.bytes = e.space[:0]
-	return e
-}}
-
-func encode(req abi.Message) *encoded {
-	e := encodedPool.Get().(*encoded)
+func (p *Plugin) encode(req abi.Message) *encoded {
+	e, ok := p.inputs.Get().(*encoded)
+	if !ok {
+		e = new(encoded)
+		e.bytes = e.space[:0]
+	}
 	e.bytes = req.Append(e.bytes[:0])
 	return e
 }
 
-func (e *encoded) free() {
+func (p *Plugin) free(e *encoded) {
 	if cap(e.bytes) <= 64<<10 {
-		encodedPool.Put(e)
+		p.inputs.Put(e)
 	}
 }

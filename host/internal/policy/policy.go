@@ -29,8 +29,8 @@ func (e *Engine) newPolicy(id identity, active, shadowing *Plugin) *policy {
 }
 
 func (p *policy) decide(req, reply abi.Message) {
-	in := encode(req)
-	defer in.free()
+	in := p.plugin.encode(req)
+	defer p.plugin.free(in)
 
 	start := p.engine.clock.Now()
 	outcome := p.ask(p.engine.clock, start, in.bytes, req, reply)
@@ -51,8 +51,8 @@ func (p *policy) decide(req, reply abi.Message) {
 }
 
 func (p *policy) explain(req, reply abi.Message) {
-	in := encode(req)
-	defer in.free()
+	in := p.plugin.encode(req)
+	defer p.plugin.free(in)
 	outcome := Outcome{Fault: p.resting}
 	if !p.rest.resting() {
 		outcome = p.plugin.ask(in.bytes, req, reply, nil)
