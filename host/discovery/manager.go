@@ -17,6 +17,7 @@ import (
 
 	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/host/internal/catalog"
+	"github.com/policyhost/policyhost/host/internal/refuse"
 )
 
 // Source says what registered a group-version. Where several sources describe
@@ -95,9 +96,9 @@ func (m *Manager) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case view.Serve(w, r):
 	case view.Has(r.URL.Path):
 		w.Header().Set("Allow", "GET, HEAD")
-		catalog.WriteFailure(w, http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "discovery is read-only")
+		refuse.With(w, http.StatusMethodNotAllowed, "discovery is read-only")
 	default:
-		catalog.WriteFailure(w, http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
+		refuse.With(w, http.StatusNotFound, "the server could not find the requested resource")
 	}
 }
 

@@ -17,11 +17,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/transport"
 
-	"github.com/policyhost/policyhost/host/internal/catalog"
+	"github.com/policyhost/policyhost/host/internal/refuse"
 )
 
 type transports struct {
@@ -54,7 +53,7 @@ func newTransports(config *tls.Config) transports {
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, t target, peers []*peer) {
 	caller, ok := request.UserFrom(r.Context())
 	if !ok {
-		catalog.WriteFailure(w, http.StatusInternalServerError, metav1.StatusReasonInternalError,
+		refuse.With(w, http.StatusInternalServerError,
 			"the request's context has no user to act as on a peer")
 		return
 	}

@@ -7,11 +7,11 @@ import (
 	"net/http"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/policyhost/policyhost/host/internal/catalog"
+	"github.com/policyhost/policyhost/host/internal/refuse"
 )
 
 const (
@@ -46,7 +46,7 @@ func (p *Proxy) WrapHandler(local http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		info, ok := request.RequestInfoFrom(r.Context())
 		if !ok {
-			catalog.WriteFailure(w, http.StatusInternalServerError, metav1.StatusReasonInternalError,
+			refuse.With(w, http.StatusInternalServerError,
 				"the request's context has no RequestInfo")
 			return
 		}
@@ -143,5 +143,5 @@ func writeUnavailable(w http.ResponseWriter, retry bool, message string) {
 	if retry {
 		w.Header().Set("Retry-After", "1")
 	}
-	catalog.WriteFailure(w, http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable, message)
+	refuse.With(w, http.StatusServiceUnavailable, message)
 }

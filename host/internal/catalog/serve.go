@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"github.com/policyhost/policyhost/host/internal/refuse"
 )
 
 // gzipThreshold is the size above which kube-apiserver compresses.
@@ -23,14 +23,14 @@ func (v *View) Serve(w http.ResponseWriter, r *http.Request) bool {
 	f, ok := negotiate(r, at.isRoot())
 	if !ok {
 		offered := mediaTypes()
-		WriteFailure(w, http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
+		refuse.With(w, http.StatusNotAcceptable,
 			"only the following media types are accepted: "+strings.Join(offered[:], ", "))
 		return true
 	}
 	// A stale version is served with the resources that it last had, so that
 	// clients still find them. If it never had any, an empty list would be false.
 	if listed, ok := v.document.version(at.Group, at.Version); ok && listed.stale() && listed.resources.empty() {
-		WriteFailure(w, http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable,
+		refuse.With(w, http.StatusServiceUnavailable,
 			fmt.Sprintf("the resources of %s are not known, as no server that serves it answers", at.GroupVersion))
 		return true
 	}
@@ -56,7 +56,7 @@ func (v *View) Serve(w http.ResponseWriter, r *http.Request) bool {
 	}
 	if err != nil {
 		header.Del("Etag")
-		WriteFailure(w, http.StatusInternalServerError, metav1.StatusReasonInternalError, "encoding discovery: "+err.Error())
+		refuse.With(w, http.StatusInternalServerError, "encoding discovery: "+err.Error())
 		return true
 	}
 	if f.gzip {
@@ -80,20 +80,4 @@ func (v *View) page(at location) *page {
 		p, _ = v.pages.LoadOrStore(at, newPage(v.document, at, v.address))
 	}
 	return p.(*page)
-}
-
-// WriteFailure answers with a Status, as an API server does.
-func WriteFailure(w http.ResponseWriter, code int, reason metav1.StatusReason, message string) {
-	status := metav1.Status{
-		TypeMeta: metav1.TypeMeta{Kind: "Status", APIVersion: "v1"},
-		Status:   metav1.StatusFailure,
-		Code:     int32(code),
-		Reason:   reason,
-		Message:  message,
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-cache, private")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(code)
-	_, _ = w.Write(append(marshal(status), '\n')) // fails only if the client has left
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/policyhost/policyhost/host/internal/config"
 	"github.com/policyhost/policyhost/host/internal/listener"
-	"github.com/policyhost/policyhost/host/internal/proxy"
+	"github.com/policyhost/policyhost/host/internal/refuse"
 )
 
 // door is a listener's view of the clusters: all by SNI or, if own is an
@@ -33,11 +33,11 @@ func (d door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s := gen.find(d.own, name)
 	switch named := gen.bySNI[authority]; {
 	case s == nil:
-		proxy.WriteStatus(w, http.StatusMisdirectedRequest, fmt.Sprintf("no cluster is served under the name %q", name), 0)
+		refuse.With(w, http.StatusMisdirectedRequest, fmt.Sprintf("no cluster is served under the name %q", name))
 	case named != nil && named != s:
-		proxy.WriteStatus(w, http.StatusMisdirectedRequest, fmt.Sprintf("the request is for %q, but its connection was made to another cluster", authority), 0)
+		refuse.With(w, http.StatusMisdirectedRequest, fmt.Sprintf("the request is for %q, but its connection was made to another cluster", authority))
 	case r.URL.Path == "/readyz" && phase(d.phase.Load()) == stopping:
-		proxy.WriteStatus(w, http.StatusServiceUnavailable, errStopping.Error(), 0)
+		refuse.With(w, http.StatusServiceUnavailable, errStopping.Error())
 	default:
 		s.handler.ServeHTTP(w, r)
 	}

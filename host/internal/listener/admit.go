@@ -1,11 +1,10 @@
 package listener
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"github.com/policyhost/policyhost/host/internal/refuse"
 )
 
 // admit applies the limits whose refusal can be put in words.
@@ -16,13 +15,13 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request) {
 	if c.surplus {
 		w.Header().Set("Connection", "close")
 		w.Header().Set("Retry-After", "1")
-		refuse(w, http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests,
+		refuse.With(w, http.StatusTooManyRequests,
 			fmt.Sprintf("the gateway has reached its limit of %d connections (limits.%s)", limits.MaxConnections, limitConnections))
 		return
 	}
 	if size := headerBytes(r); size > limits.MaxHeaderBytes {
 		s.options.Refused(limitHeaderBytes)
-		refuse(w, http.StatusRequestHeaderFieldsTooLarge, metav1.StatusReasonRequestEntityTooLarge,
+		refuse.With(w, http.StatusRequestHeaderFieldsTooLarge,
 			fmt.Sprintf("the request's URL and headers take %d bytes, and the gateway allows %d (limits.%s)", size, limits.MaxHeaderBytes, limitHeaderBytes))
 		return
 	}
@@ -41,13 +40,4 @@ func headerBytes(r *http.Request) int {
 		}
 	}
 	return size
-}
-
-func refuse(w http.ResponseWriter, code int32, reason metav1.StatusReason, message string) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(int(code))
-	_ = json.NewEncoder(w).Encode(metav1.Status{
-		TypeMeta: metav1.TypeMeta{Kind: "Status", APIVersion: "v1"},
-		Status:   metav1.StatusFailure, Code: code, Reason: reason, Message: message,
-	})
 }

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"path"
@@ -9,9 +8,8 @@ import (
 	"strconv"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/policyhost/policyhost/host/internal/peers"
+	"github.com/policyhost/policyhost/host/internal/refuse"
 )
 
 const (
@@ -66,43 +64,6 @@ func (x *exchange) fail(f *failure) *reply {
 		x.h.traffic.proxyErrors.Add(1)
 	}
 	x.answered(f.code)
-	WriteStatus(x.w, f.code, f.message, f.retryAfter)
+	refuse.ForNow(x.w, f.code, f.message, f.retryAfter)
 	return nil
-}
-
-// WriteStatus answers with a Status, and with Retry-After if wait is not zero.
-func WriteStatus(w http.ResponseWriter, code int, message string, wait time.Duration) {
-	status := metav1.Status{
-		TypeMeta: metav1.TypeMeta{Kind: "Status", APIVersion: "v1"},
-		Status:   metav1.StatusFailure,
-		Code:     int32(code),
-		Reason:   reasonFor(code),
-		Message:  message,
-	}
-	if wait > 0 {
-		seconds := int32((wait + time.Second - 1) / time.Second)
-		status.Details = &metav1.StatusDetails{RetryAfterSeconds: seconds}
-		w.Header().Set("Retry-After", strconv.Itoa(int(seconds)))
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.Header().Set("Cache-Control", "no-cache, private")
-	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(&status) // only the client can make it fail
-}
-
-func reasonFor(code int) metav1.StatusReason {
-	switch code {
-	case http.StatusBadRequest, http.StatusMisdirectedRequest:
-		return metav1.StatusReasonBadRequest
-	case http.StatusUnauthorized:
-		return metav1.StatusReasonUnauthorized
-	case http.StatusForbidden:
-		return metav1.StatusReasonForbidden
-	case http.StatusTooManyRequests:
-		return metav1.StatusReasonTooManyRequests
-	case http.StatusServiceUnavailable:
-		return metav1.StatusReasonServiceUnavailable
-	}
-	return metav1.StatusReasonInternalError
 }
