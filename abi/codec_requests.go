@@ -193,6 +193,13 @@ func (m *TokenRequest) Decode(b []byte) error {
 // Append appends the encoded message to b.
 func (m *RouteRequest) Append(b []byte) []byte {
 	b = m.appendEnv(b, 1)
+	if whole, ok := m.appendCommon(b); ok {
+		return whole
+	}
+	return m.appendAny(b)
+}
+
+func (m *RouteRequest) appendAny(b []byte) []byte {
 	b = appendString(b, 2, m.Verb)
 	b = appendString(b, 3, m.Group)
 	b = appendString(b, 4, m.Version)

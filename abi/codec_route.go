@@ -2,8 +2,46 @@ package abi
 
 import (
 	"time"
+	"unicode/utf8"
 	"unsafe"
 )
+
+// appendCommon is a fast path for appendAny, and returns false where that would
+// write anything else. While every tag and length is one ASCII byte, a single
+// check of all the output stands for a check of each string.
+func (m *RouteRequest) appendCommon(b []byte) ([]byte, bool) {
+	start, lengths := len(b), 0
+	put := func(field byte, s string) {
+		if s != "" {
+			b = append(append(b, field<<3|delimited, byte(len(s))), s...)
+			lengths |= len(s)
+		}
+	}
+	put(2, m.Verb)
+	put(3, m.Group)
+	put(4, m.Version)
+	put(5, m.Resource)
+	put(6, m.Subresource)
+	put(7, m.Namespace)
+	put(8, m.UserAgent)
+	put(9, m.User)
+	for _, group := range m.Groups {
+		if group == "" {
+			return nil, false
+		}
+		put(10, group)
+	}
+	for i := range m.Candidates {
+		b = append(b, 11<<3|delimited, 0)
+		inner, backend := len(b), &m.Candidates[i]
+		put(1, backend.Address)
+		put(2, backend.Hostname)
+		put(3, backend.Version)
+		b[inner-1] = byte(len(b) - inner)
+		lengths |= len(b) - inner
+	}
+	return b, lengths < utf8.RuneSelf && utf8.Valid(b[start:])
+}
 
 // decodeCommon is a fast path for the one message that is decoded on every
 // request. It returns false at the first thing that a host would not normally

@@ -34,3 +34,16 @@ func FuzzRouteFastPathAgreesWithTheGeneralReader(f *testing.F) {
 		}
 	})
 }
+
+func FuzzTheRouteFastPathWritesWhatTheGeneralOneDoes(f *testing.F) {
+	f.Add("get", "kubectl/v1.34.3", "dev", "10.0.0.1:6443")
+	f.Add("\xc2", "\x80", "", "")
+	f.Add("é", "\x80"+strings.Repeat("x", 0xc1), "g", strings.Repeat("x", 126))
+	f.Add("", strings.Repeat("x", 256), "g", "")
+	f.Fuzz(func(t *testing.T, verb, agent, group, address string) {
+		m := RouteRequest{Verb: verb, UserAgent: agent, Groups: []string{group}, Candidates: []Backend{{Address: address, Version: verb}, {}}}
+		if got, ok := m.appendCommon(nil); ok && !bytes.Equal(got, m.appendAny(nil)) {
+			t.Errorf("got %q, want %q", got, m.appendAny(nil))
+		}
+	})
+}
