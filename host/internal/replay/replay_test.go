@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/host/internal/config"
@@ -27,7 +28,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func record(t *testing.T, c config.Policies, module []byte, traffic func(*policy.Set)) []byte {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "log")
-	engine, err := policy.NewEngine(policy.Options{DecisionLog: config.DecisionLog{File: path}})
+	engine, err := policy.NewEngine(policy.Options{DecisionLog: config.DecisionLog{File: path}, Clock: testingclock.NewFakePassiveClock(time.Now())})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -101,8 +102,8 @@ func TestALogOfFaultsReplaysWithoutDifference(t *testing.T) {
 			route(s, wasmtest.Mark)
 		}
 	})
-	// The sixth fault finds the plugin resting, unless the machine stalls.
-	if counts, _, err := run(t, log, Options{Module: module}); counts.Changed != 0 || counts.Replayed < 6 || counts.Replayed+counts.Unrepeatable != 7 || err != nil {
+	// The sixth fault finds the plugin resting.
+	if counts, _, err := run(t, log, Options{Module: module}); counts != (Counts{Replayed: 6, Unrepeatable: 1}) || err != nil {
 		t.Errorf("%+v, %v", counts, err)
 	}
 }

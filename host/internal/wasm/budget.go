@@ -30,10 +30,9 @@ func (s *stopwatch) expired(now time.Time) bool {
 	return now.Sub(s.start) >= s.budget && s.ran >= s.budget/2
 }
 
-// checkTime ends a call that has used its budget. It reads the real clock: a
-// test's clock that stood still would let a guest spin for ever.
+// checkTime ends a call that has used its budget.
 func (i *Instance) checkTime() {
-	if i.call.watch.expired(time.Now()) {
+	if i.call.watch.expired(i.clock.Now()) {
 		abort(FaultTimeout, "no answer within its time budget of %s", i.call.watch.budget)
 	}
 }

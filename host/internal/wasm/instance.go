@@ -12,6 +12,7 @@ import (
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
 	"github.com/tetratelabs/wazero/experimental"
+	"k8s.io/utils/clock"
 
 	"github.com/policyhost/policyhost/abi"
 )
@@ -54,6 +55,7 @@ type Instance struct {
 
 	// ctx is never a request's: a client that hangs up must not end a call.
 	ctx            context.Context
+	clock          clock.PassiveClock
 	timeout        time.Duration
 	module         api.Module
 	buffer, decide api.Function
@@ -97,7 +99,7 @@ func (m *Module) instantiate(c Config, log *limitedLog) (*Instance, error) {
 		return nil, fmt.Errorf("reserve %s of memory: %w", Size(limit), err)
 	}
 
-	i := &Instance{timeout: max(c.Timeout, startBudget), memory: memory, log: log}
+	i := &Instance{clock: m.owner.clock, timeout: max(c.Timeout, startBudget), memory: memory, log: log}
 	i.ctx = context.WithValue(context.Background(), instanceKey{}, i)
 	if err := i.start(m); err != nil {
 		i.Close()

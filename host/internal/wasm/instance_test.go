@@ -5,10 +5,15 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"k8s.io/utils/clock"
+	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/host/internal/wasm"
@@ -116,23 +121,43 @@ func TestAGuestsLogIsQuotedAndRationed(t *testing.T) {
 	}
 }
 
+// watchedClock says when it is first read, which a guest does only as it runs.
+type watchedClock struct {
+	*testingclock.FakeClock
+	read func()
+}
+
+func (c watchedClock) Now() time.Time {
+	c.read()
+	return c.FakeClock.Now()
+}
+
+func timedBy(t *testing.T, c clock.WithTicker, behaviour string) *wasm.Module {
+	t.Helper()
+	return compileWith(t, wasm.Options{Clock: c}, wasmtest.Doing(route, behaviour))
+}
+
+// The clock stands still until the collection is over, so a guest that was in
+// its way would hang this test.
 func TestASpinningGuestBlocksNeitherTheCollectorNorTheOnlyThread(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	for _, behaviour := range []string{"spin", "recurse_widely"} {
-		i := start(t, doing(t, behaviour), wasm.Config{Timeout: 2 * time.Second})
-		calling, ended := make(chan struct{}), make(chan error, 1)
+		running, ended := make(chan struct{}), make(chan error, 1)
+		c := watchedClock{testingclock.NewFakeClock(time.Now()), sync.OnceFunc(func() { close(running) })}
+		i := start(t, timedBy(t, c, behaviour), wasm.Config{})
 		go func() {
-			close(calling)
 			_, err := i.Call(nil)
 			ended <- err
 		}()
-		<-calling
-		runtime.Gosched()
-		runtime.GC()
-		if len(ended) > 0 {
-			t.Errorf("%s: the collection had to wait for the call to end", behaviour)
+		<-running
+		if runtime.GC(); len(ended) > 0 {
+			t.Errorf("%s: the call ended before its time", behaviour)
 		}
-		wantFault(t, <-ended, wasm.FaultTimeout, "2s")
+		for len(ended) == 0 {
+			c.Step(wasm.DefaultTimeout)
+			runtime.Gosched()
+		}
+		wantFault(t, <-ended, wasm.FaultTimeout, "50ms")
 	}
 }
 
@@ -169,15 +194,43 @@ func TestAPoolGrowsOnDemandAndNoFurtherThanItsSize(t *testing.T) {
 	}
 }
 
-func TestACallerDoesNotWaitForEverForAnInstance(t *testing.T) {
-	t.Parallel()
-	pool := doing(t, "echo").NewPool(wasm.Config{Hook: route}, 1)
-	defer pool.Close()
-	held, err := pool.Get(nil)
-	if err != nil {
-		t.Fatal(err)
+func TestACallerWaitsForAnInstanceThroughAPauseButNotForEver(t *testing.T) {
+	m := wasmtest.Doing(route, "echo")
+	for name, c := range map[string]struct {
+		steps []time.Duration
+		busy  bool
+	}{
+		"two seconds pass":      {slices.Repeat([]time.Duration{100 * time.Millisecond}, 20), true},
+		"a little less passes":  {slices.Repeat([]time.Duration{100 * time.Millisecond}, 19), false},
+		"the process is paused": {[]time.Duration{time.Minute}, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			fake := testingclock.NewFakeClock(time.Now())
+			pool := compileWith(t, wasm.Options{Clock: fake}, m).NewPool(wasm.Config{Hook: route}, 1)
+			defer pool.Close()
+			held, err := pool.Get(nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			waited := make(chan error)
+			go func() {
+				i, err := pool.Get(nil)
+				if err == nil {
+					pool.Put(i)
+				}
+				waited <- err
+			}()
+			synctest.Wait()
+			for _, step := range c.steps {
+				fake.Step(step)
+				synctest.Wait()
+			}
+			pool.Put(held)
+			if err := <-waited; c.busy {
+				wantFault(t, err, wasm.FaultBusy, "stayed busy for 2s")
+			} else if err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
+		})
 	}
-	defer pool.Put(held)
-	_, err = pool.Get(nil)
-	wantFault(t, err, wasm.FaultBusy, "stayed busy")
 }

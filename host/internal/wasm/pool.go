@@ -5,9 +5,14 @@ import (
 	"time"
 )
 
-// minPatience is the least time that a caller waits for an instance. It is far
-// above any budget, because a healthy holder may simply be waiting for a CPU.
-const minPatience = 2 * time.Second
+const (
+	// minPatience is the least time that a caller waits for an instance. It is far
+	// above any budget, because a healthy holder may simply be waiting for a CPU.
+	minPatience = 2 * time.Second
+	// patienceTicks divides that wait. A ticker drops the ticks that it misses, so
+	// a paused process uses up one, and its waiters do not all give up on waking.
+	patienceTicks = 10
+)
 
 // A Pool lends out a bounded number of like instances. It starts one only when
 // all the others are busy.
@@ -55,20 +60,23 @@ func (p *Pool) Get(wanted func() error) (*Instance, error) {
 
 func (p *Pool) wait(wanted func() error) error {
 	patience := max(minPatience, 2*p.config.Timeout)
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
-	select {
-	case p.turns <- struct{}{}:
-	case <-timer.C:
-		return Faultf(FaultBusy, "all %d of its instances stayed busy for %s", cap(p.turns), patience)
-	}
-	if wanted != nil {
-		if err := wanted(); err != nil {
-			<-p.turns
+	ticker := p.module.owner.clock.NewTicker(patience / patienceTicks)
+	defer ticker.Stop()
+	for range patienceTicks {
+		select {
+		case <-ticker.C():
+		case p.turns <- struct{}{}:
+			if wanted == nil {
+				return nil
+			}
+			err := wanted()
+			if err != nil {
+				<-p.turns
+			}
 			return err
 		}
 	}
-	return nil
+	return Faultf(FaultBusy, "all %d of its instances stayed busy for %s", cap(p.turns), patience)
 }
 
 func (p *Pool) take() (*Instance, error) {

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/tetratelabs/wazero"
+	"k8s.io/utils/clock"
 
 	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/host/internal/wasm/meter"
@@ -29,12 +30,16 @@ type Options struct {
 	CacheDir string
 	// Logger hears of trouble with the cache. Nil discards it.
 	Logger *slog.Logger
+	// Clock times calls, and waits for an instance. Nil means the real one. While
+	// it stands still, a guest may spin for ever.
+	Clock clock.WithTicker
 }
 
 // A Runtime compiles modules, each once for as long as it is in use. It holds
 // nothing but memory, and so needs no closing.
 type Runtime struct {
 	cache cache
+	clock clock.WithTicker
 
 	// compiling admits one compilation at a time: each takes tens of megabytes.
 	compiling sync.Mutex
@@ -45,7 +50,10 @@ type Runtime struct {
 
 // NewRuntime returns a Runtime with no modules.
 func NewRuntime(o Options) *Runtime {
-	return &Runtime{cache: newCache(o), modules: map[string]*Module{}}
+	if o.Clock == nil {
+		o.Clock = clock.RealClock{}
+	}
+	return &Runtime{cache: newCache(o), clock: o.Clock, modules: map[string]*Module{}}
 }
 
 // A Module is compiled code that conforms to the ABI.

@@ -23,7 +23,12 @@ const route = abi.HookRoute
 
 func compile(t *testing.T, binary []byte) *wasm.Module {
 	t.Helper()
-	m, err := wasm.NewRuntime(wasm.Options{}).Compile(binary)
+	return compileWith(t, wasm.Options{}, binary)
+}
+
+func compileWith(t *testing.T, o wasm.Options, binary []byte) *wasm.Module {
+	t.Helper()
+	m, err := wasm.NewRuntime(o).Compile(binary)
 	if err != nil {
 		t.Fatal(err)
 	}
