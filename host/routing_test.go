@@ -114,7 +114,7 @@ func TestAServerThatLostAResourceIsPassedOver(t *testing.T) {
 
 func TestAServerThatRestartsAsAnotherVersionIsRoutedToAtOnce(t *testing.T) {
 	f := prepare(t, older, older)
-	f.probeEvery("1m", "10s") // so that only the lost connection can tell
+	f.probeEvery("1h", "10s") // so that only the lost connection can tell
 	f.start()
 	must(t, f.Server(1).Restart(newer))
 	f.eventually("the new API is served", func() bool {
@@ -122,6 +122,38 @@ func TestAServerThatRestartsAsAnotherVersionIsRoutedToAtOnce(t *testing.T) {
 		return a.code == 200
 	})
 	f.eventually("its version is known", func() bool { return f.backend(f.Server(1)).Version == "v"+newer })
+}
+
+func TestNothingIsNotFoundOnceAServerReturnsHoweverLongThePolicyWaits(t *testing.T) {
+	f := prepare(t, older, older)
+	f.probeEvery("1h", "10s")
+	f.start()
+	s := f.Server(1)
+	because := func(words string) {
+		t.Helper()
+		f.eventually("the reason is "+words, func() bool { return strings.Contains(f.backend(s).Reason, words) })
+	}
+	s.Kill()
+	because("connection refused")
+	f.want(f.get(deviceClasses), 404)
+
+	on(s, "/readyz", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(500) })
+	must(t, s.Restart(newer))
+	because("answered 500")
+	f.wantStatus(f.get(deviceClasses), 503, "not known yet")
+
+	s.Intercept(nil)
+	f.awaitHealth(s, true)
+	f.want(f.get(deviceClasses), 200)
+}
+
+func TestARestartIsNoticedOfAServerThatKeepsNoConnection(t *testing.T) {
+	f := prepare(t, older)
+	f.probeEvery("1h", "10s")
+	on(f.Server(0), "/readyz", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.Header().Set("Connection", "close") })
+	f.start()
+	must(t, f.Server(0).Restart(newer))
+	f.eventually("its version is known", func() bool { return f.backend(f.Server(0)).Version == "v"+newer })
 }
 
 func TestA404FromAServerThatIsNotReadyIsNeverPassedOn(t *testing.T) {
@@ -246,20 +278,4 @@ func TestExplainNamesWhatNarrowedTheBackends(t *testing.T) {
 	if code := f.admin("/explain?verb=frobnicate&path=/", nil); code != 400 {
 		t.Errorf("an unknown verb got %d", code)
 	}
-}
-
-func TestNothingIsNotFoundWhileARestartedServerIsAboutToBeReady(t *testing.T) {
-	f := start(t, older, older)
-	f.Server(1).Kill()
-	f.awaitHealth(f.Server(1), false)
-	f.want(f.get(deviceClasses), 404)
-
-	on(f.Server(1), "/readyz", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(500) })
-	must(t, f.Server(1).Restart(newer))
-	f.eventually("it answers", func() bool { return strings.Contains(f.backend(f.Server(1)).Reason, "500") })
-	f.wantStatus(f.get(deviceClasses), 503, "not known yet")
-
-	f.Server(1).Intercept(nil)
-	f.awaitHealth(f.Server(1), true)
-	f.want(f.get(deviceClasses), 200)
 }

@@ -19,7 +19,10 @@ import (
 )
 
 const (
+	// firstProbeTimeout applies until the health hook has named one.
 	firstProbeTimeout = time.Second
+	// lookInterval is shorter than kube-apiserver takes to start.
+	lookInterval = time.Second
 	// minProbeSpacing bounds how fast failing requests can make us probe.
 	minProbeSpacing = 50 * time.Millisecond
 	maxHistory      = 20
@@ -35,7 +38,17 @@ type finding struct {
 	silent  bool // open connections may hang without an error
 }
 
+// serving reports whether the server can take requests, by its own account.
+func (f finding) serving() bool {
+	return f.outcome == abi.OutcomeSuccess || f.outcome == abi.OutcomeUnauthorized
+}
+
 // probe asks /readyz for as long as ctx lasts, at the health hook's pace.
+//
+// 404s rest on what each server serves, and one may return with new APIs at any
+// time. So unless it is serving, with a connection that would tell of a restart,
+// it is also looked at every lookInterval. The hook hears of such a look only if
+// the outcome has changed, so it keeps its own pace.
 func (s *Set) probe(ctx context.Context, b *Backend) {
 	prober := upstream.NewProber(b.Server, http.Header{"Via": {s.opts.Via}}, func() {
 		s.update(func() { b.ready.Store(false) })
@@ -44,10 +57,11 @@ func (s *Set) probe(ctx context.Context, b *Backend) {
 	defer prober.Close()
 	clock := s.opts.Clock
 	req := abi.HealthRequest{Env: abi.Env{Cluster: s.opts.Cluster}, Target: abi.TargetBackend}
-	timeout := firstProbeTimeout
+	var verdict abi.HealthReply
+	var due time.Time // when the hook wants its next probe
 	for {
 		began := clock.Now()
-		limited, cancel := context.WithTimeout(ctx, timeout)
+		limited, cancel := context.WithTimeout(ctx, cmp.Or(verdict.Timeout, firstProbeTimeout))
 		answer, err := prober.Probe(limited)
 		found := examine(answer, err, limited.Err() != nil)
 		cancel()
@@ -57,31 +71,44 @@ func (s *Set) probe(ctx context.Context, b *Backend) {
 		if found.Refused {
 			s.opts.Unauthorized()
 		}
-
-		req.Now = clock.Now()
-		req.Outcome, req.Latency = found.outcome, req.Now.Sub(began)
-		switch found.outcome {
-		case abi.OutcomeSuccess:
-			req.Successes, req.Failures, req.LastSuccess = req.Successes+1, 0, req.Now
-		case abi.OutcomeUnauthorized: // says nothing about the server
-		default:
-			req.Successes, req.Failures = 0, req.Failures+1
+		if !began.Before(due) || found.outcome != req.Outcome {
+			verdict = s.consult(b, &req, found.outcome, began)
+			due = req.Now.Add(verdict.Delay)
 		}
-		s.mu.Lock()
-		req.Backend = b.info()
-		s.mu.Unlock()
-		reply := s.opts.Decider.Health(&req)
-		req.Healthy, req.State = reply.Keep, reply.State
-		if reply.Timeout > 0 {
-			timeout = reply.Timeout
-		}
-		s.record(b, found, reply)
-
+		s.record(b, found, verdict)
 		b.Server.Sweep()
-		if !b.probeNow.wait(ctx, clock, reply.Delay) || !signal(nil).wait(ctx, clock, minProbeSpacing-clock.Since(began)) {
+
+		pause := due.Sub(clock.Now())
+		if !found.serving() || !prober.Watching() {
+			pause = min(pause, lookInterval)
+		}
+		if b.probeNow.within(ctx, clock, pause) {
+			due = time.Time{}
+		}
+		if !signal(nil).wait(ctx, clock, minProbeSpacing-clock.Since(began)) {
 			return
 		}
 	}
+}
+
+// consult tells the health hook of a probe. req carries the counts and the
+// hook's state from one call to the next.
+func (s *Set) consult(b *Backend, req *abi.HealthRequest, outcome abi.Outcome, began time.Time) abi.HealthReply {
+	req.Now = s.opts.Clock.Now()
+	req.Outcome, req.Latency = outcome, req.Now.Sub(began)
+	switch outcome {
+	case abi.OutcomeSuccess:
+		req.Successes, req.Failures, req.LastSuccess = req.Successes+1, 0, req.Now
+	case abi.OutcomeUnauthorized: // says nothing about the server
+	default:
+		req.Successes, req.Failures = 0, req.Failures+1
+	}
+	s.mu.Lock()
+	req.Backend = b.info()
+	s.mu.Unlock()
+	reply := s.opts.Decider.Health(req)
+	req.Healthy, req.State = reply.Keep, reply.State
+	return reply
 }
 
 func examine(answer upstream.Answer, err error, timedOut bool) finding {
@@ -138,14 +165,14 @@ func (s *Set) record(b *Backend, f finding, verdict abi.HealthReply) {
 		if b.reached {
 			b.answered = now
 		}
-		switch f.outcome {
-		case abi.OutcomeSuccess, abi.OutcomeUnauthorized:
+		switch {
+		case f.serving():
 			b.ready.Store(true)
 			if f.Reconnected || !wasReady || (b.healthy && !wasHealthy) {
 				b.incarnation++
 				b.fetchNow.raise()
 			}
-		case abi.OutcomeTimeout:
+		case f.outcome == abi.OutcomeTimeout:
 			b.ready.Store(wasReady && b.healthy) // one slow probe is no evidence
 		default:
 			b.ready.Store(false)

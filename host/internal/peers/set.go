@@ -11,7 +11,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -199,31 +198,4 @@ func (s *Set) update(change func()) {
 	if previous != nil {
 		close(previous.replaced)
 	}
-}
-
-// signal wakes one worker. Raising it twice is the same as once.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// wait returns at the signal or after d, and false if ctx has ended. A nil
-// signal only waits.
-func (s signal) wait(ctx context.Context, clock clock.Clock, d time.Duration) bool {
-	if d > 0 {
-		timer := clock.NewTimer(d)
-		defer timer.Stop()
-		select {
-		case <-ctx.Done():
-		case <-s:
-		case <-timer.C():
-		}
-	}
-	return ctx.Err() == nil
 }

@@ -119,6 +119,9 @@ func (a *Answer) read(resp *http.Response, err error) error {
 	return err
 }
 
+// Watching reports whether there is a connection whose loss will be told.
+func (p *Prober) Watching() bool { return p.conn != nil && p.conn.Err() == nil }
+
 // Close ends the connection. Another probe makes a new one.
 func (p *Prober) Close() {
 	if p.conn != nil {
