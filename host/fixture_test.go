@@ -21,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/policyhost/policyhost/host"
+	"github.com/policyhost/policyhost/host/internal/eventually"
 	"github.com/policyhost/policyhost/host/internal/kubetest"
 	"github.com/policyhost/policyhost/host/internal/status"
 	"github.com/policyhost/policyhost/internal/lab/keys"
@@ -119,6 +120,9 @@ func (f *fixture) launch(listener net.Listener) *fixture {
 		}
 	})
 	f.Cleanup(func() {
+		if f.Failed() {
+			f.Logf("status: %+v", f.status().Clusters)
+		}
 		f.client.CloseIdleConnections()
 		f.stop()
 		if f.Failed() {
@@ -131,8 +135,12 @@ func (f *fixture) launch(listener net.Listener) *fixture {
 func (f *fixture) start() *fixture {
 	f.Helper()
 	f.launch(f.listen())
+	// On a busy machine a first probe can time out, and the cluster is then ready without that backend.
+	late := func(b status.Backend) bool {
+		return strings.Contains(b.Reason, "did not answer in time") || strings.Contains(b.Reason, "reading its discovery")
+	}
 	f.eventually("every cluster is ready", func() bool {
-		return !slices.ContainsFunc(f.status().Clusters, func(c status.Cluster) bool { return !c.Ready })
+		return !slices.ContainsFunc(f.status().Clusters, func(c status.Cluster) bool { return !c.Ready || slices.ContainsFunc(c.Backends, late) })
 	})
 	return f
 }
@@ -174,14 +182,7 @@ func (f *fixture) awaitHealth(s *kubetest.Server, healthy bool) {
 
 func (f *fixture) eventually(what string, holds func() bool) {
 	f.Helper()
-	deadline := time.After(patience)
-	for tick := time.Tick(5 * time.Millisecond); !holds(); {
-		select {
-		case <-tick:
-		case <-deadline:
-			f.Fatalf("waited in vain until %s; status: %+v", what, f.status().Clusters)
-		}
-	}
+	eventually.True(f.T, what, holds)
 }
 
 type answer struct {
