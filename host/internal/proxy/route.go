@@ -72,20 +72,18 @@ func (x *exchange) choose(snapshot *peers.Snapshot) (*peers.Peer, *failure) {
 // capable appends the best-standing backends that are worth trying and have not been tried.
 func (x *exchange) capable(snapshot *peers.Snapshot, to []*peers.Peer) []*peers.Peer {
 	var listing, lacking int
-	var served bool // by name, where a stale group-version would match any
 	for i := range snapshot.Peers {
 		switch p := &snapshot.Peers[i]; {
 		case x.listedBy(snapshot, p):
 			listing++
-			served = served || (x.topic == topicResource && p.Document.Serves(x.info.APIGroup, x.info.APIVersion, x.info.Resource, x.info.Subresource))
 		case p.Document != nil && !p.Retired:
 			lacking++
 		}
 	}
-	x.skewed = served && lacking > 0
+	x.skewed = lacking > 0 && slices.ContainsFunc(snapshot.Peers, func(p peers.Peer) bool { return x.namedBy(&p) && x.listedBy(snapshot, &p) })
 	// What nobody lists may be newer than our last poll, and what a server has
 	// just denied may have moved. Either way, any member may have it.
-	anyone := listing == 0 || len(x.denied) > 0 || x.verdictOnly
+	anyone := listing == 0 || len(x.denied) > 0 || x.verdictOnly || listing == len(snapshot.Peers)
 
 	best := peers.Excluded
 	for i := range snapshot.Peers {
@@ -116,7 +114,7 @@ func (x *exchange) listedBy(snapshot *peers.Snapshot, p *peers.Peer) bool {
 		return false
 	}
 	switch {
-	case x.topic == topicResource && p.Document.Serves(group, version, x.info.Resource, x.info.Subresource):
+	case x.namedBy(p):
 		return true
 	case version != "":
 		listed, stale := p.Document.GroupVersion(group, version)
@@ -124,6 +122,11 @@ func (x *exchange) listedBy(snapshot *peers.Snapshot, p *peers.Peer) bool {
 	default:
 		return group != "" && p.Document.HasGroup(group)
 	}
+}
+
+// namedBy is listedBy for the resource itself, where a stale group-version would match any.
+func (x *exchange) namedBy(p *peers.Peer) bool {
+	return x.topic == topicResource && p.Document.Serves(x.info.APIGroup, x.info.APIVersion, x.info.Resource, x.info.Subresource)
 }
 
 // describe fills in all that the route hook learns of a request.
