@@ -89,6 +89,28 @@ policies:
 	}
 }
 
+func TestCheckTellsAPolicysMistakeFromItsShadows(t *testing.T) {
+	file, _ := configFile(t, `  policies:
+    route:
+      module: corrupt.wasm
+      shadow: {module: 'oci://registry.example.test/route:v1'}
+    token:
+      module: corrupt.wasm
+      shadow: {module: absent.wasm}
+stateDir: state
+registries: [{host: registry.example.test, caFile: absent.crt}]
+`)
+	code, _, stderr := execute("check", "--config", file)
+	for _, want := range []string{
+		"config.yaml:6: clusters[0].policies.route: ", "config.yaml:9: clusters[0].policies.token: ",
+		"config.yaml:11: clusters[0].policies.token.shadow: ", "config.yaml:13: registries[0].caFile: ", "not checked",
+	} {
+		if code != 1 || !strings.Contains(stderr, want) {
+			t.Errorf("exit %d; want 1, and %q in:\n%s", code, want, stderr)
+		}
+	}
+}
+
 func TestTheCollectorGivesASmallHeapRoomAndALargeOneLittle(t *testing.T) {
 	for live, want := range map[uint64]int{0: 400, 4 << 20: 400, 12 << 20: 200, 24 << 20: 100, 1 << 30: 50} {
 		if got := gcPercent(live); got != want {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
-	"sync"
 
 	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/host/internal/config"
@@ -51,24 +49,6 @@ func (gen *generation) closePolicies(other *generation) {
 	}
 }
 
-// newFetch reads each module once for one reading of the file, so that what a
-// later revision inherits is what was checked then.
-func (g *Gateway) newFetch(c *config.Config) policy.Fetch {
-	loader := modules.New(modules.Options{StateDir: c.StateDir, Registries: c.Registries, Embedded: g.opts.Modules, Offline: g.opts.Check, Logger: g.opts.Logger})
-	var read sync.Map
-	return func(ctx context.Context, module, sha256 string) ([]byte, error) {
-		key := [2]string{module, sha256}
-		if binary, ok := read.Load(key); ok {
-			return binary.([]byte), nil
-		}
-		binary, err := loader.Fetch(ctx, module, sha256)
-		if err == nil {
-			read.Store(key, binary)
-		}
-		return binary, err
-	}
-}
-
 // loadPolicies loads the file's policies, or a revision's under the file's overrides.
 func (g *Gateway) loadPolicies(ctx context.Context, c *config.Config, local policy.Fetch, revision *configsource.Revision) (*policies, error) {
 	top, fetch := c.Policies, local
@@ -83,14 +63,6 @@ func (g *Gateway) loadPolicies(ctx context.Context, c *config.Config, local poli
 		}
 	}
 	var errs []error
-	for i, registry := range c.Registries {
-		if registry.CAFile == "" || revision != nil {
-			continue
-		}
-		if _, err := modules.Roots(registry.CAFile); err != nil {
-			errs = append(errs, fmt.Errorf("registries[%d].caFile: %w", i, err))
-		}
-	}
 	load := func(prefix string, spec config.Policies) *policy.Set {
 		set, err := g.engine.Load(ctx, spec, fetch)
 		for _, err := range unjoin(err) {
@@ -122,14 +94,17 @@ func (g *Gateway) loadPolicies(ctx context.Context, c *config.Config, local poli
 	return p, nil
 }
 
-func unjoin(err error) []error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") {
-		return joined.Unwrap()
+// unjoin lists the mistakes in an error of Engine.Load, which joins those of each
+// hook, and of a policy and its shadow. Each mistake wraps just one cause.
+func unjoin(err error) (mistakes []error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, err := range joined.Unwrap() {
+			mistakes = append(mistakes, unjoin(err)...)
+		}
+	} else if err != nil {
+		mistakes = []error{err}
 	}
-	if err != nil {
-		return []error{err}
-	}
-	return nil
+	return mistakes
 }
 
 // Decider asks whichever policies are in force for one cluster.

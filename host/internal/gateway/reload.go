@@ -9,6 +9,7 @@ import (
 	"github.com/policyhost/policyhost/host/internal/config"
 	"github.com/policyhost/policyhost/host/internal/configsource"
 	"github.com/policyhost/policyhost/host/internal/fleet"
+	"github.com/policyhost/policyhost/host/internal/modules"
 )
 
 const (
@@ -44,8 +45,9 @@ func (g *Gateway) Reload(ctx context.Context, load func() (*config.Config, error
 }
 
 func (g *Gateway) reload(ctx context.Context, c *config.Config) error {
-	return g.change(func(next *inputs) (err error) {
-		next.config, next.fetch = c, g.newFetch(c)
+	loader := modules.New(modules.Options{StateDir: c.StateDir, Registries: c.Registries, Embedded: g.opts.Modules, Offline: g.opts.Check, Logger: g.opts.Logger})
+	err := g.change(func(next *inputs) (err error) {
+		next.config, next.fetch = c, loader.Fetch
 		// The file's own policies stay loaded under a revision, so that rolling
 		// back to them cannot fail.
 		next.local, err = g.loadPolicies(ctx, c, next.fetch, nil)
@@ -53,8 +55,12 @@ func (g *Gateway) reload(ctx context.Context, c *config.Config) error {
 		if err == nil && next.revision != nil {
 			next.active, err = g.loadPolicies(ctx, c, next.fetch, next.revision)
 		}
-		return err
+		return errors.Join(modules.CheckRegistries(c.Registries), err)
 	})
+	if err == nil {
+		loader.Keep()
+	}
+	return err
 }
 
 // applyRevision puts a ConfigMap's policies in force, or for nil the file's.

@@ -43,25 +43,54 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Loader fetches the modules of one reading of the config file. It resolves
-// each tag once, so a reload makes a new Loader to see tags that have moved.
+// Loader fetches the modules of one reading of the config file, each of them
+// once: what a later revision inherits is what was checked then. A reload makes
+// a new Loader, to see files that have changed and tags that have moved.
 type Loader struct {
 	options Options
 	store   store
 
-	mu       sync.Mutex
-	resolved map[string]string // module digests, by OCI reference
+	mu      sync.Mutex
+	fetched map[string][]byte // by module
 }
 
 // New returns a Loader. It touches neither the disk nor the network.
 func New(o Options) *Loader {
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	return &Loader{options: o, store: newStore(o.StateDir), resolved: map[string]string{}}
+	return &Loader{options: o, store: newStore(o.StateDir), fetched: map[string][]byte{}}
 }
 
 // Fetch returns the wasm that module names. If digest is set, it must match.
 // The caller's message is expected to name the module.
 func (l *Loader) Fetch(ctx context.Context, module, digest string) ([]byte, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	wasm, ok := l.fetched[module]
+	if !ok {
+		var err error
+		if wasm, err = l.fetch(ctx, module, digest); err != nil {
+			return nil, err
+		}
+		l.fetched[module] = wasm
+	}
+	return wasm, Verify(wasm, digest)
+}
+
+// Keep stores the oci:// modules that were fetched. Call it once they have proved
+// to load, so that a bad push cannot displace the module that a start falls back on.
+func (l *Loader) Keep() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for module, wasm := range l.fetched {
+		if scheme, reference := config.SplitModule(module); scheme == config.SchemeOCI && !l.options.Offline {
+			if err := l.store.put(reference, wasm); err != nil {
+				l.options.Logger.Warn("cannot store the module, so the next start needs its registry", "module", module, "error", err)
+			}
+		}
+	}
+}
+
+func (l *Loader) fetch(ctx context.Context, module, digest string) ([]byte, error) {
 	switch scheme, rest := config.SplitModule(module); scheme {
 	case "":
 		return ReadFile(rest, digest)
@@ -76,11 +105,7 @@ func (l *Loader) Fetch(ctx context.Context, module, digest string) ([]byte, erro
 		defer f.Close()
 		return Read(f, digest)
 	case config.SchemeOCI:
-		wasm, err := l.pull(ctx, rest, digest)
-		if err != nil {
-			return nil, err
-		}
-		return wasm, Verify(wasm, digest)
+		return l.pull(ctx, rest, digest)
 	default:
 		return nil, fmt.Errorf("%s:// modules cannot be loaded here", scheme)
 	}
@@ -89,37 +114,19 @@ func (l *Loader) Fetch(ctx context.Context, module, digest string) ([]byte, erro
 // pull asks the registry only for what may have changed, and does without it
 // when it can: the gateway has to start while the registry is down.
 func (l *Loader) pull(ctx context.Context, reference, digest string) ([]byte, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-
-	if wasm := l.store.module(l.resolved[reference]); wasm != nil {
-		return wasm, nil
+	stored := l.store.module(cmp.Or(digest, l.store.digestOf(reference)))
+	switch pinned := digest != "" || strings.Contains(reference, "@"); {
+	case stored != nil && (pinned || l.options.Offline):
+		return stored, nil
+	case l.options.Offline:
+		return nil, ErrOffline
 	}
-	wasm := l.store.module(cmp.Or(digest, l.store.digestOf(reference)))
-	if l.options.Offline {
-		if wasm == nil {
-			return nil, ErrOffline
-		}
-		return wasm, nil
+	wasm, err := Pull(ctx, reference, l.options.Registries)
+	if stored != nil && errors.Is(err, ErrUnavailable) && ctx.Err() == nil {
+		l.options.Logger.Warn("using the stored module", "module", "oci://"+reference, "error", err)
+		return stored, nil
 	}
-	if pinned := digest != "" || strings.Contains(reference, "@"); wasm == nil || !pinned {
-		switch pulled, err := Pull(ctx, reference, l.options.Registries); {
-		case err == nil:
-			if err := Verify(pulled, digest); err != nil {
-				return nil, err
-			}
-			wasm = pulled
-		case wasm != nil && errors.Is(err, ErrUnavailable) && ctx.Err() == nil:
-			l.options.Logger.Warn("using the module last pulled", "module", "oci://"+reference, "error", err)
-		default:
-			return nil, err
-		}
-	}
-	l.resolved[reference] = Digest(wasm)
-	if err := l.store.put(reference, wasm); err != nil {
-		l.options.Logger.Warn("cannot store the module, so the next start needs its registry", "module", "oci://"+reference, "error", err)
-	}
-	return wasm, nil
+	return wasm, err
 }
 
 // ReadFile is Read for a file.

@@ -42,6 +42,7 @@ func wantModule(t *testing.T, l *Loader, module, digest, want string) {
 	if got, err := l.Fetch(t.Context(), module, digest); string(got) != want || err != nil {
 		t.Errorf("%s gave %q, %v; want %q", module, got, err, want)
 	}
+	l.Keep()
 }
 
 func wantError(t *testing.T, l *Loader, module, digest, want string) error {

@@ -174,7 +174,7 @@ func connect(reference string, registries []config.Registry) (repo *remote.Repos
 		}
 		repo.PlainHTTP = registry.PlainHTTP
 		if registry.CAFile != "" {
-			roots, err := Roots(registry.CAFile)
+			roots, err := readRoots(registry.CAFile)
 			if err != nil {
 				return nil, nil, err
 			}
@@ -187,8 +187,22 @@ func connect(reference string, registries []config.Registry) (repo *remote.Repos
 	return repo, transport.CloseIdleConnections, nil
 }
 
-// Roots returns the system's root certificates and those in caFile.
-func Roots(caFile string) (*x509.CertPool, error) {
+// CheckRegistries lists each CA file that a pull could not use, by its key.
+func CheckRegistries(registries []config.Registry) error {
+	var errs []error
+	for i, registry := range registries {
+		if registry.CAFile == "" {
+			continue
+		}
+		if _, err := readRoots(registry.CAFile); err != nil {
+			errs = append(errs, fmt.Errorf("registries[%d].caFile: %w", i, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// readRoots returns the system's root certificates and those in caFile.
+func readRoots(caFile string) (*x509.CertPool, error) {
 	data, err := os.ReadFile(caFile)
 	if err != nil {
 		return nil, fmt.Errorf("the registry's CA: %w", err)
