@@ -22,16 +22,19 @@ type Host struct{ gateway *gateway.Gateway }
 // New validates c and loads the certificates, kubeconfigs and plugins that it
 // names. It listens on nothing and dials no cluster. Run or Close must follow.
 func New(c Config, options ...Option) (*Host, error) {
-	complete, err := prepare(c)
-	if err != nil {
-		return nil, err
-	}
 	var opts gateway.Options
 	for _, option := range options {
 		option(&opts)
 	}
-	g, err := gateway.New(context.Background(), complete, opts)
+	var g *gateway.Gateway
+	complete, err := prepare(c)
+	if err == nil {
+		g, err = gateway.New(context.Background(), complete, opts)
+	}
 	if err != nil {
+		if opts.Listener != nil {
+			opts.Listener.Close()
+		}
 		return nil, err
 	}
 	return &Host{g}, nil
@@ -50,12 +53,14 @@ func prepare(c Config) (*config.Config, error) {
 // nil once every goroutine of the Host has ended. A Host runs once.
 func (h *Host) Run(ctx context.Context) error { return h.gateway.Run(ctx) }
 
-// Close frees a Host that will not be run. After Run has returned it does nothing.
+// Close frees a Host that will not be run, and ends a Run at once, without its
+// drain. After Run has returned it does nothing.
 func (h *Host) Close() { h.gateway.Close() }
 
 // Reload puts another configuration in force without failing a request.
 // Unchanged clusters keep their connections and watches. On an error, which
-// names any key that needs a new Host, the running configuration stays.
+// names any key that needs a new Host, the running configuration stays. It is an
+// error if a cluster works, and does not become ready with its new keys.
 func (h *Host) Reload(ctx context.Context, c Config) error {
 	return h.gateway.Reload(ctx, func() (*config.Config, error) { return prepare(c) })
 }

@@ -22,7 +22,8 @@ func WithLogger(logger *slog.Logger) Option {
 	return func(o *gateway.Options) { o.Logger = logger }
 }
 
-// WithListener serves TLS on l instead of Config.Listen. The Host closes it.
+// WithListener serves TLS on l instead of Config.Listen. The Host closes it, as
+// does a New that fails.
 func WithListener(l net.Listener) Option {
 	return func(o *gateway.Options) { o.Listener, o.NoListener = l, false }
 }

@@ -1,8 +1,10 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 
 	"k8s.io/client-go/rest"
@@ -21,18 +23,39 @@ type byName struct {
 	cluster string
 }
 
+func (t byName) site() *site {
+	return cmp.Or(t.gateway.current.Load().byName[t.cluster], t.gateway.starting.Load().byName[t.cluster])
+}
+
+// RoundTrip lets go of a cluster that is retired. A request would otherwise wait
+// for ever for one of the backends that a reload has just replaced.
 func (t byName) RoundTrip(req *http.Request) (*http.Response, error) {
-	for {
-		gen := t.gateway.current.Load()
-		if s := gen.byName[t.cluster]; s != nil {
-			return s.peers.RoundTrip(req)
+	for s := t.site(); s != nil; {
+		ctx, cancel := context.WithCancel(req.Context())
+		stop := context.AfterFunc(s.retired, cancel)
+		release := func() { stop(); cancel() }
+		resp, err := s.peers.RoundTrip(req.WithContext(ctx))
+		if err == nil {
+			resp.Body = releasingBody{resp.Body, release}
+			return resp, nil
 		}
-		select { // its generation is starting, and about to be swapped in
-		case <-gen.replaced:
-		case <-req.Context().Done():
-			return nil, fmt.Errorf("cluster %q is not configured: %w", t.cluster, context.Cause(req.Context()))
+		release()
+		tried := s.cluster
+		if s = t.site(); s == nil || s.cluster == tried || req.Method != http.MethodGet {
+			return nil, err
 		}
 	}
+	return nil, fmt.Errorf("cluster %q is not configured", t.cluster)
+}
+
+type releasingBody struct {
+	io.ReadCloser
+	release func()
+}
+
+func (b releasingBody) Close() error {
+	defer b.release()
+	return b.ReadCloser.Close()
 }
 
 // RESTConfig returns a copy of the host's own access to a cluster.

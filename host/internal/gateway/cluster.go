@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -44,7 +45,8 @@ type cluster struct {
 	authn    *authn.Authenticator
 	link     *link.Link
 	handler  *proxy.Handler
-	refused  chan struct{} // a backend's probe got a 401
+	refused  chan struct{}   // a backend's probe got a 401
+	retired  context.Context // ends when its drain begins
 	logger   *slog.Logger
 	clock    clock.Clock
 }
@@ -125,10 +127,12 @@ func (b *builder) cluster(spec config.Cluster, keys credentials) (*cluster, *par
 		Logger:    c.logger,
 		Clock:     c.clock,
 	})
-	return c, &part{
-		run:   c.run,
-		drain: func(ctx context.Context, pace config.Shutdown) { c.handler.Drain(ctx, pace.WatchSpread) },
-	}
+	var retire func()
+	c.retired, retire = context.WithCancel(context.Background())
+	return c, &part{run: c.run, drain: func(ctx context.Context, pace config.Shutdown) {
+		retire()
+		c.handler.Drain(ctx, pace.WatchSpread)
+	}}
 }
 
 func (c *cluster) run(ctx context.Context) {
@@ -174,12 +178,20 @@ func (c *cluster) setPolicies(set *policy.Set) {
 	}
 }
 
-func (c *cluster) awaitReady(ctx context.Context) {
-	for snapshot := c.peers.Snapshot(); c.peers.Ready() != nil; snapshot = c.peers.Snapshot() {
+// awaitReady says, if ctx ends first, what was still wrong.
+func (c *cluster) awaitReady(ctx context.Context) error {
+	for {
+		snapshot, err := c.peers.Snapshot(), c.peers.Ready()
+		if err == nil {
+			return nil
+		}
 		select {
 		case <-snapshot.Replaced():
 		case <-ctx.Done():
-			return
+			for _, p := range snapshot.Peers {
+				err = fmt.Errorf("%w; %s: %s", err, p.Info.Address, c.peers.Reason(p))
+			}
+			return err
 		}
 	}
 }

@@ -67,9 +67,12 @@ type Gateway struct {
 	release func() // unregisters the metrics
 
 	current atomic.Pointer[generation]
-	phase   atomic.Int32
-	tally   tally
-	failed  chan error // a listener's end
+	// starting is the generation whose parts were last started. It is ahead of
+	// current while they warm up.
+	starting atomic.Pointer[generation]
+	phase    atomic.Int32
+	tally    tally
+	failed   chan error // a listener's end
 	// Of the top-level route policy, for trials.
 	routeDecisions, routeRefusals atomic.Uint64
 
@@ -79,6 +82,7 @@ type Gateway struct {
 	lifetime context.Context
 	end      context.CancelFunc
 	workers  sync.WaitGroup
+	inUse    sync.Mutex // held by Run, for Close to wait on
 	closed   sync.Once
 }
 
@@ -89,6 +93,8 @@ func New(ctx context.Context, c *config.Config, opts Options) (*Gateway, error) 
 	opts.Clock = cmp.Or[clock.Clock](opts.Clock, clock.RealClock{})
 	g := &Gateway{opts: opts, limits: proxy.NewLimits(c.Limits), failed: make(chan error, 1), release: func() {}}
 	g.lifetime, g.end = context.WithCancel(context.Background())
+	g.current.Store(&generation{})
+	g.starting.Store(&generation{})
 
 	engine := policy.Options{Replica: c.Replica, DecisionLog: c.DecisionLog, Logger: opts.Logger, Clock: opts.Clock}
 	if c.StateDir != "" && !opts.Check {
@@ -123,13 +129,22 @@ func New(ctx context.Context, c *config.Config, opts Options) (*Gateway, error) 
 
 // Run serves until ctx ends or a listener fails, then drains and closes.
 func (g *Gateway) Run(ctx context.Context) error {
-	if g.lifetime.Err() != nil || !g.phase.CompareAndSwap(int32(loaded), int32(running)) {
+	if !g.phase.CompareAndSwap(int32(loaded), int32(running)) {
 		return errors.New("a host runs only once")
 	}
 	defer g.Close()
+	g.inUse.Lock()
+	defer g.inUse.Unlock()
+	serving, cancel := context.WithCancel(g.lifetime)
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	if serving.Err() != nil {
+		return nil // Close came first
+	}
+
 	c := g.current.Load().config
 	if g.source != nil {
-		g.source.Restore(ctx)
+		g.source.Restore(serving)
 		defer g.source.Close()
 	} else if c.StateDir != "" {
 		if err := configsource.Clear(c.StateDir); err != nil {
@@ -143,14 +158,13 @@ func (g *Gateway) Run(ctx context.Context) error {
 		return err
 	}
 
-	ctx, cancel := context.WithCancel(ctx)
 	var following sync.WaitGroup
 	if g.source != nil {
-		following.Go(func() { g.source.Run(ctx, g.client(c.ConfigSource.ConfigMap.Cluster)) })
+		following.Go(func() { g.source.Run(serving, g.client(c.ConfigSource.ConfigMap.Cluster)) })
 	}
 	var err error
 	select {
-	case <-ctx.Done():
+	case <-serving.Done():
 	case err = <-g.failed:
 	}
 	cancel() // first, so that the source does not hold the refusals that follow against a revision
@@ -164,7 +178,12 @@ func (g *Gateway) start() error {
 	g.changing.Lock()
 	defer g.changing.Unlock()
 	g.started = true
-	return g.startParts(g.current.Load().parts)
+	first := g.current.Load()
+	if err := first.parts.open(); err != nil {
+		return err
+	}
+	g.runParts(first.parts, true)
+	return nil
 }
 
 // shutDown gives balancers time to see /readyz fail, and then clients time to leave.
@@ -178,18 +197,19 @@ func (g *Gateway) shutDown() {
 	g.retire(last.parts, pace)
 }
 
-// Close frees everything at once. Run calls it.
+// Close frees everything at once, and ends a Run without its drain. Run calls it.
 func (g *Gateway) Close() {
 	g.closed.Do(func() {
+		g.end() // first, for the source's sake, as in Run
 		g.phase.Store(int32(stopping))
-		g.changing.Lock()
-		g.end()
+		g.inUse.Lock()
+		defer g.inUse.Unlock()
+		g.changing.Lock() // a change in progress may yet add workers
+		last := g.current.Load()
 		g.changing.Unlock()
 		g.workers.Wait()
 		g.release()
-		if last := g.current.Load(); last != nil {
-			last.closePolicies(nil)
-		}
+		last.closePolicies(nil)
 		g.engine.Close()
 		if g.opts.Listener != nil {
 			g.opts.Listener.Close()

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/policyhost/policyhost/host/internal/access"
@@ -40,13 +41,13 @@ type generation struct {
 	bySNI    map[string]*site
 	byListen map[string]*site
 	fallback *site // takes the connections that name no cluster
-	// owners remembers the last cluster behind each server name, since a client's
-	// connection can outlive the name.
-	owners   map[string]string
-	tokens   []*tokens.File
-	fleet    *fleetWatcher
-	shadowed []string // fleet members whose name is taken
-	replaced chan struct{}
+	// owners remembers the last cluster behind each server name, and fleetDomains
+	// every domain that a fleet has had, since a client can outlive its name.
+	owners       map[string]string
+	fleetDomains []string
+	tokens       []*tokens.File
+	fleet        *fleetWatcher
+	shadowed     []string // fleet members whose name is taken
 }
 
 // site is a cluster and the ways to reach it. These can change without
@@ -80,7 +81,7 @@ func (g *Gateway) build(next, old *generation) error {
 	b := &builder{Gateway: g, next: next, old: old}
 	c := next.config
 	next.parts, next.byName, next.bySNI, next.byListen = parts{}, map[string]*site{}, map[string]*site{}, map[string]*site{}
-	next.owners = map[string]string{}
+	next.owners, next.fleetDomains = map[string]string{}, slices.Clone(old.fleetDomains)
 	maps.Copy(next.owners, old.owners)
 
 	next.serving = b.keyPair("tls", c.TLS)
@@ -99,7 +100,7 @@ func (g *Gateway) build(next, old *generation) error {
 	for _, spec := range c.Tokens {
 		file, _ := obtain(b, func() (*tokens.File, *part) {
 			file := tokens.NewFile(tokens.FileOptions{Token: spec, Client: g.client(spec.Cluster), Decider: g.Decider(spec.Cluster), Logger: g.opts.Logger, Clock: g.opts.Clock})
-			return file, &part{run: file.Run}
+			return file, &part{outward: true, run: file.Run}
 		}, "token", spec)
 		next.tokens = append(next.tokens, file)
 	}
@@ -195,6 +196,9 @@ func (b *builder) fleet() {
 		next.members = nil
 		return
 	}
+	if !slices.Contains(next.fleetDomains, spec.Domain) {
+		next.fleetDomains = append(next.fleetDomains, spec.Domain)
+	}
 	// A changed section keeps the old members until the new watcher has listed its own.
 	next.fleet, _ = obtain(b, func() (*fleetWatcher, *part) {
 		w := new(fleetWatcher)
@@ -202,7 +206,7 @@ func (b *builder) fleet() {
 			fleet.Watch(ctx, fleet.Options{
 				Fleet:   *spec,
 				Hub:     g.client(spec.Secrets.Cluster),
-				Changed: func(members []*fleet.Member) { g.setMembers(w, members) },
+				Changed: func(members []*fleet.Member) { g.setMembers(ctx, w, members) },
 				Failed:  func(err error) { w.err.Store(&err) },
 				Logger:  g.opts.Logger,
 				Clock:   g.opts.Clock,

@@ -14,6 +14,8 @@ import (
 type part struct {
 	value any
 	run   func(context.Context)
+	// outward parts are seen by others, so they run only once their generation is in force.
+	outward bool
 	// open and abandon take and give up a resource that may be refused. Optional.
 	open    func() error
 	abandon func()
@@ -42,27 +44,42 @@ func obtain[T any](b *builder, create func() (T, *part), key ...any) (value T, c
 	return p.value.(T), created
 }
 
-// startParts starts all of them or none.
-func (g *Gateway) startParts(fresh parts) error {
-	var opened []*part
-	for _, p := range fresh {
+// open takes the resources of all the parts, or of none.
+func (all parts) open() error {
+	opened := parts{}
+	for key, p := range all {
 		if p.open == nil {
 			continue
 		}
 		if err := p.open(); err != nil {
-			for _, p := range opened {
-				p.abandon()
-			}
+			opened.abandon()
 			return err
 		}
-		opened = append(opened, p)
-	}
-	for _, p := range fresh {
-		var ctx context.Context
-		ctx, p.stop = context.WithCancel(g.lifetime)
-		g.workers.Go(func() { p.run(ctx) })
+		opened[key] = p
 	}
 	return nil
+}
+
+// abandon gives up opened parts whose generation will not be put in force.
+func (all parts) abandon() {
+	for _, p := range all {
+		if p.stop != nil {
+			p.stop()
+		} else if p.abandon != nil {
+			p.abandon()
+		}
+	}
+}
+
+// runParts starts the opened parts that are not running yet.
+func (g *Gateway) runParts(all parts, inForce bool) {
+	for _, p := range all {
+		if p.stop == nil && (inForce || !p.outward) {
+			var ctx context.Context
+			ctx, p.stop = context.WithCancel(g.lifetime)
+			g.workers.Go(func() { p.run(ctx) })
+		}
+	}
 }
 
 // retire drains parts together, and then stops them.

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 
@@ -13,9 +14,8 @@ import (
 )
 
 const (
-	// warmUp bounds how long a changed cluster may take to find its feet before
-	// it replaces the running one.
-	warmUp = 5 * time.Second
+	// warmUpTime is how long a changed cluster may take to find its feet.
+	warmUpTime = 15 * time.Second
 	// handOver lets requests that read the old generation reach their cluster.
 	handOver = 500 * time.Millisecond
 )
@@ -46,7 +46,7 @@ func (g *Gateway) Reload(ctx context.Context, load func() (*config.Config, error
 
 func (g *Gateway) reload(ctx context.Context, c *config.Config) error {
 	loader := modules.New(modules.Options{StateDir: c.StateDir, Registries: c.Registries, Embedded: g.opts.Modules, Offline: g.opts.Check, Logger: g.opts.Logger})
-	err := g.change(func(next *inputs) (err error) {
+	err := g.change(ctx, func(next *inputs) (err error) {
 		next.config, next.fetch = c, loader.Fetch
 		// The file's own policies stay loaded under a revision, so that rolling
 		// back to them cannot fail.
@@ -65,7 +65,7 @@ func (g *Gateway) reload(ctx context.Context, c *config.Config) error {
 
 // applyRevision puts a ConfigMap's policies in force, or for nil the file's.
 func (g *Gateway) applyRevision(ctx context.Context, revision *configsource.Revision) error {
-	err := g.change(func(next *inputs) (err error) {
+	err := g.change(ctx, func(next *inputs) (err error) {
 		next.revision, next.active = revision, next.local
 		if revision != nil {
 			next.active, err = g.loadPolicies(ctx, next.config, next.fetch, revision)
@@ -77,8 +77,8 @@ func (g *Gateway) applyRevision(ctx context.Context, revision *configsource.Revi
 }
 
 // setMembers takes the fleet as one watcher now sees it.
-func (g *Gateway) setMembers(watcher *fleetWatcher, members []*fleet.Member) {
-	err := g.change(func(next *inputs) error {
+func (g *Gateway) setMembers(ctx context.Context, watcher *fleetWatcher, members []*fleet.Member) {
+	err := g.change(ctx, func(next *inputs) error {
 		if watcher != g.current.Load().fleet {
 			return errStopping // a reload has replaced it
 		}
@@ -92,7 +92,7 @@ func (g *Gateway) setMembers(watcher *fleetWatcher, members []*fleet.Member) {
 
 // change is the one path by which anything running is replaced: load and
 // validate everything, start the new, swap, retire the old.
-func (g *Gateway) change(edit func(*inputs) error) error {
+func (g *Gateway) change(ctx context.Context, edit func(*inputs) error) error {
 	if phase(g.phase.Load()) == stopping {
 		return errStopping // and do not queue behind the drain
 	}
@@ -102,34 +102,29 @@ func (g *Gateway) change(edit func(*inputs) error) error {
 		return errStopping
 	}
 	old := g.current.Load()
-	next := &generation{replaced: make(chan struct{})}
-	if old != nil {
-		next.inputs = old.inputs
-	} else {
-		old = &generation{replaced: make(chan struct{})}
-	}
+	next := &generation{inputs: old.inputs}
 
 	// Build even after a policy has failed, to list every mistake at once.
 	err := edit(&next.inputs)
 	err = errors.Join(err, g.build(next, old))
 	if err == nil && g.started {
-		err = g.startParts(without(next.parts, old.parts))
+		err = g.warmUp(ctx, next, old)
 	}
 	if err != nil {
 		next.closePolicies(old)
 		return err
-	}
-	if g.started {
-		g.awaitReplacements(next, old)
 	}
 
 	for _, s := range next.sites {
 		s.setPolicies(next.active.of(s.name))
 	}
 	g.current.Store(next)
-	close(old.replaced)
 	old.closePolicies(next)
-	if gone := without(old.parts, next.parts); g.started && len(gone) > 0 {
+	if !g.started {
+		return nil
+	}
+	g.runParts(next.parts, true)
+	if gone := without(old.parts, next.parts); len(gone) > 0 {
 		g.workers.Go(func() {
 			g.pause(handOver)
 			g.retire(gone, next.config.Shutdown)
@@ -138,15 +133,35 @@ func (g *Gateway) change(edit func(*inputs) error) error {
 	return nil
 }
 
-// awaitReplacements keeps a working cluster serving until its successor works too.
-func (g *Gateway) awaitReplacements(next, old *generation) {
-	ctx, cancel := g.withTimeout(warmUp)
+// warmUp starts what is new in next, and keeps each working cluster serving
+// until its successor works too. On an error nothing new is left running.
+func (g *Gateway) warmUp(ctx context.Context, next, old *generation) error {
+	fresh := without(next.parts, old.parts)
+	if err := fresh.open(); err != nil {
+		return err
+	}
+	g.starting.Store(next)
+	g.runParts(fresh, false)
+
+	limited, cancel := g.withTimeout(warmUpTime)
 	defer cancel()
-	for _, s := range next.sites {
-		if was := old.byName[s.name]; was != nil && was.cluster != s.cluster && was.peers.Ready() == nil {
-			s.awaitReady(ctx)
+	defer context.AfterFunc(ctx, cancel)()
+	var errs []error
+	for i, s := range next.sites {
+		was := old.byName[s.name]
+		if was == nil || was.cluster == s.cluster || was.peers.Ready() != nil {
+			continue
+		}
+		// A fleet's members are taken as they are: nobody would try them again.
+		if err := s.awaitReady(limited); err != nil && i < len(next.config.Clusters) && was.peers.Ready() == nil {
+			errs = append(errs, fmt.Errorf("clusters[%d]: %s works, and did not become ready with this change: %w", i, s.name, err))
 		}
 	}
+	if len(errs) > 0 {
+		g.starting.Store(old)
+		fresh.abandon()
+	}
+	return errors.Join(errs...)
 }
 
 func without(all, some parts) parts {

@@ -56,8 +56,8 @@ func (gen *generation) find(own, name string) *site {
 	if owner, ok := gen.owners[name]; ok && owner != gen.fallback.name {
 		return nil
 	}
-	if fleet := gen.config.Fleet; fleet != nil {
-		if member, ok := strings.CutSuffix(name, "."+fleet.Domain); ok && strings.Contains(member, ".") {
+	for _, domain := range gen.fleetDomains {
+		if member, ok := strings.CutSuffix(name, "."+domain); ok && strings.Contains(member, ".") {
 			return nil
 		}
 	}
@@ -96,7 +96,7 @@ func (b *builder) listener(key, address string, main bool) {
 	options.Handler, options.TLS = d, d.tlsConfig
 
 	var server *listener.Server
-	p := &part{abandon: func() { options.Listener.Close() }}
+	p := &part{outward: true, abandon: func() { options.Listener.Close() }}
 	p.open = func() (err error) {
 		if options.Listener == nil {
 			if options.Listener, err = net.Listen("tcp", address); err != nil {
