@@ -11,7 +11,6 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/host/internal/config"
 	"github.com/policyhost/policyhost/host/internal/gateway"
 )
@@ -86,23 +85,9 @@ func (h *Host) RESTConfig(cluster string) (*rest.Config, error) {
 
 // Policies returns the plugins that decide for a cluster, or the top-level ones
 // for a name that is no cluster's. The result follows reloads.
-func (h *Host) Policies(cluster string) Decider { return Decider{h.gateway.Decider(cluster)} }
+func (h *Host) Policies(cluster string) Decider { return h.gateway.Decider(cluster) }
 
-// Decider asks a Host's plugins. It is a Decider for the packages cluster, token
-// and peerproxy. Its answers are always usable: when a plugin abstains or fails,
-// the built-in policy decides.
-type Decider struct{ decider gateway.Decider }
-
-// Lease asks the lease hook.
-func (d Decider) Lease(req *abi.LeaseRequest) abi.LeaseReply { return d.decider.Lease(req) }
-
-// Discovery asks the discovery hook.
-func (d Decider) Discovery(req *abi.DiscoveryRequest) abi.DiscoveryReply {
-	return d.decider.Discovery(req)
-}
-
-// Health asks the health hook.
-func (d Decider) Health(req *abi.HealthRequest) abi.HealthReply { return d.decider.Health(req) }
-
-// Token asks the token hook.
-func (d Decider) Token(req *abi.TokenRequest) abi.TokenReply { return d.decider.Token(req) }
+// Decider asks a Host's plugins, through its methods Lease, Discovery, Health and
+// Token. It is a Decider for the packages cluster, token and peerproxy. Its answers
+// are always usable: when a plugin abstains or fails, the built-in policy decides.
+type Decider = gateway.Decider

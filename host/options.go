@@ -7,7 +7,6 @@ import (
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/utils/clock"
 
 	"github.com/policyhost/policyhost/host/discovery"
 	"github.com/policyhost/policyhost/host/internal/catalog"
@@ -56,9 +55,4 @@ func WithDiscovery(cluster string, manager *discovery.Manager, handler http.Hand
 		}
 		o.Extensions[cluster] = gateway.Extension{Groups: catalog.RegistryOf(manager), Handler: handler}
 	}
-}
-
-// WithClock replaces the clock behind probes, leases, tokens and trials, for tests.
-func WithClock(c clock.Clock) Option {
-	return func(o *gateway.Options) { o.Clock = c }
 }

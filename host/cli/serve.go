@@ -108,9 +108,9 @@ func (s *server) read() (*config.Config, []*files.Watcher, error) {
 }
 
 func moduleFiles(c *config.Config) (paths []string) {
-	modules := c.Policies.Modules()
+	modules := config.Modules(c.Policies)
 	for _, cluster := range c.Clusters {
-		modules = append(modules, cluster.Policies.Modules()...)
+		modules = append(modules, config.Modules(cluster.Policies)...)
 	}
 	for _, module := range modules {
 		if scheme, _ := config.SplitModule(module.Name); scheme == "" {

@@ -45,7 +45,7 @@ func TestCloneSharesNothing(t *testing.T) {
 
 func TestOverReplacesHookByHook(t *testing.T) {
 	own, inherited, replaced := &Policy{}, &Policy{}, &Policy{}
-	got := Policies{Route: own}.Over(Policies{Route: replaced, Lease: inherited})
+	got := Over(Policies{Route: own}, Policies{Route: replaced, Lease: inherited})
 	if got != (Policies{Route: own, Lease: inherited}) {
 		t.Errorf("got %+v", got)
 	}

@@ -71,7 +71,7 @@ func (c *Cluster) fillDefaults() {
 	if c.Secret != nil {
 		fill(&c.Secret.Key, "value")
 	}
-	for _, policy := range c.Policies.All() {
+	for _, policy := range ByHook(c.Policies) {
 		policy.fillDefaults()
 	}
 }
@@ -96,7 +96,7 @@ func (p *Policy) fillDefaults() {
 
 // IsDefault reports whether p, with its defaults filled in, decides as a policy
 // that was left out would. A shadow decides nothing.
-func (p *Policy) IsDefault() bool {
+func IsDefault(p *Policy) bool {
 	var unset Policy
 	unset.fillDefaults()
 	unset.Shadow = p.Shadow

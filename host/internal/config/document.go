@@ -56,7 +56,7 @@ func ParseDocument(name string, data []byte, registries []Registry) (Policies, e
 }
 
 func (ps *problems) delivered(p Policies, registries []Registry) {
-	for hook, policy := range p.All() {
+	for hook, policy := range ByHook(p) {
 		if policy.Timeout > maxDeliveredTimeout {
 			ps.add("policies."+hook+".timeout", "a ConfigMap may grant at most %s", maxDeliveredTimeout)
 		}
@@ -86,7 +86,7 @@ type Module struct {
 }
 
 // Modules lists the plugins of p, shadows included, that are not built in.
-func (p Policies) Modules() []Module {
+func Modules(p Policies) []Module {
 	var modules []Module
 	for _, plugin := range p.plugins("policies") {
 		if *plugin.module != "" {

@@ -37,7 +37,7 @@ func FuzzParseDocument(f *testing.F) {
 	f.Add([]byte("policies: {health: {settings: {backend: {interval: 1s}}, shadow: {module: ./x}}}"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		policies, _ := ParseDocument("config.yaml", data, []Registry{{Host: "r.test"}})
-		for _, module := range policies.Modules() {
+		for _, module := range Modules(policies) {
 			scheme, rest := SplitModule(module.Name)
 			if scheme != SchemeConfigMap && scheme != SchemeEmbed && (scheme != SchemeOCI || !strings.HasPrefix(strings.ToLower(rest), "r.test/")) {
 				t.Fatalf("accepted %q", module.Name)

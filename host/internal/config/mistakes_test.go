@@ -156,7 +156,7 @@ func TestAConfigMapCannotReachOutsidePolicies(t *testing.T) {
 	}
 
 	policies, err := ParseDocument("config.yaml", []byte("policies: {route: {module: 'oci://r.test:5000/a:v1', shadow: {module: 'configmap://b'}}}"), allowed)
-	if err != nil || len(policies.Modules()) != 2 || policies.Lease.OnError != "default" {
+	if err != nil || len(Modules(policies)) != 2 || policies.Lease.OnError != "default" {
 		t.Errorf("got %+v, %v; want two modules, and built-in policies for the other hooks", policies, err)
 	}
 }

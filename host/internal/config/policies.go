@@ -51,8 +51,9 @@ func (p *Policies) slots() []slot {
 	return []slot{{"lease", &p.Lease}, {"discovery", &p.Discovery}, {"health", &p.Health}, {"token", &p.Token}, {"route", &p.Route}}
 }
 
-// All yields the policies that are set, by hook.
-func (p Policies) All() iter.Seq2[string, *Policy] {
+// ByHook yields the policies that are set. It and its like are not methods, since
+// those would be public through host.Policies.
+func ByHook(p Policies) iter.Seq2[string, *Policy] {
 	return func(yield func(string, *Policy) bool) {
 		for _, slot := range p.slots() {
 			if *slot.policy != nil && !yield(slot.hook, *slot.policy) {
@@ -63,7 +64,7 @@ func (p Policies) All() iter.Seq2[string, *Policy] {
 }
 
 // Over returns p, with the policy of base for each hook that p leaves out.
-func (p Policies) Over(base Policies) Policies {
+func Over(p, base Policies) Policies {
 	inherited := base.slots()
 	for i, slot := range p.slots() {
 		fill(slot.policy, *inherited[i].policy)
@@ -81,7 +82,7 @@ type plugin struct {
 
 func (p Policies) plugins(key string) []plugin {
 	var plugins []plugin
-	for hook, policy := range p.All() {
+	for hook, policy := range ByHook(p) {
 		plugins = append(plugins, plugin{child(key, hook), hook, &policy.Module, policy.SHA256, &policy.Settings})
 		if shadow := policy.Shadow; shadow != nil {
 			plugins = append(plugins, plugin{child(key, hook+".shadow"), hook, &shadow.Module, shadow.SHA256, &shadow.Settings})
@@ -92,7 +93,7 @@ func (p Policies) plugins(key string) []plugin {
 
 // policies checks what holds wherever policies are written.
 func (ps *problems) policies(key string, p Policies) {
-	for hook, policy := range p.All() {
+	for hook, policy := range ByHook(p) {
 		key := child(key, hook)
 		if policy.OnError == "reject" && hook != "route" {
 			ps.add(key+".onError", `only the route hook can "reject"; the %s hook has no request to refuse`, hook)

@@ -91,7 +91,7 @@ func (c *Controller) sync(ctx context.Context, d *downloader) error {
 // gather gets each module that policies name, once however often it is named.
 func gather(ctx context.Context, cm *corev1.ConfigMap, policies config.Policies, registries []config.Registry) (map[string][]byte, error) {
 	gathered := map[string][]byte{}
-	for _, module := range policies.Modules() {
+	for _, module := range config.Modules(policies) {
 		var err error
 		wasm, seen := gathered[module.Name]
 		switch scheme, rest := config.SplitModule(module.Name); {

@@ -68,20 +68,20 @@ func newTrial(policies config.Policies, now time.Time, length time.Duration, bef
 		}
 		t.symptoms = append(t.symptoms, s)
 	}
-	for hook, policy := range policies.All() {
-		if !policy.IsDefault() {
+	for hook, policy := range config.ByHook(policies) {
+		if !config.IsDefault(policy) {
 			watch(false, failing(hook, cmp.Or(policy.Module, "builtin")))
 		}
 	}
-	if !policies.Route.IsDefault() {
+	if !config.IsDefault(policies.Route) {
 		watch(false, refusing(after))
 	}
-	if !policies.Discovery.IsDefault() {
+	if !config.IsDefault(policies.Discovery) {
 		watch(false, func(v Vitals) (string, bool) {
 			return when(v.CoreHidden, "the discovery policy hides the core API"), false
 		})
 	}
-	if !policies.Lease.IsDefault() || !policies.Health.IsDefault() {
+	if !config.IsDefault(policies.Lease) || !config.IsDefault(policies.Health) {
 		watch(before.NoMember, func(v Vitals) (string, bool) {
 			return when(v.NoMember, "the lease and health policies leave no backend usable, though some are ready"), false
 		})

@@ -83,7 +83,7 @@ func (g *Gateway) loadPolicies(ctx context.Context, c *config.Config, local poli
 		if cluster.Policies == (config.Policies{}) {
 			continue
 		}
-		if set := load(fmt.Sprintf("clusters[%d].", i), cluster.Policies.Over(top)); set != nil {
+		if set := load(fmt.Sprintf("clusters[%d].", i), config.Over(cluster.Policies, top)); set != nil {
 			p.byCluster[cluster.Name] = set
 		}
 	}
@@ -107,7 +107,8 @@ func unjoin(err error) (mistakes []error) {
 	return mistakes
 }
 
-// Decider asks whichever policies are in force for one cluster.
+// Decider asks whichever policies are in force for one cluster. It is public as
+// host.Decider.
 type Decider struct{ set func() *policy.Set }
 
 // Decider returns the top-level policies for a name that is no cluster's.

@@ -126,7 +126,7 @@ func (g *Gateway) Status() status.Host {
 		if set := gen.active.byCluster[s.name]; set != nil {
 			all := set.Status()
 			c.Policies = map[string]status.Policy{}
-			for hook := range s.overrides.All() {
+			for hook := range config.ByHook(s.overrides) {
 				c.Policies[hook] = all[hook]
 			}
 		}
