@@ -20,8 +20,7 @@ import (
 const maxBenchCalls = 5_000_000
 
 func newPluginBenchCommand() *cobra.Command {
-	var hookName, settingsText string
-	var config wasm.Config
+	var flags instanceFlags
 	var duration time.Duration
 	cmd := &cobra.Command{
 		Use:   "bench MODULE [INPUT]",
@@ -33,21 +32,15 @@ file, or "-" for standard input; without it, a typical request is used.`,
 		Example: `  policyhost plugin bench builtin --hook route
   policyhost plugin bench plugin.wasm input.yaml --settings '{avoid: [cp-1]}'`,
 		Args: cobra.RangeArgs(1, 2),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if duration <= 0 || config.Timeout <= 0 {
-				return usageError("--duration and --timeout must be more than 0")
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if duration <= 0 {
+				return usageError("--duration must be more than 0")
 			}
-			if config.Settings, err = cases.ParseSettings("--settings", []byte(settingsText)); err != nil {
-				return usageError("%v", err)
-			}
-			module, err := compileModule(args[0])
+			module, config, err := flags.compile(cmd, args[0])
 			if err != nil {
 				return err
 			}
 			defer module.Release()
-			if config.Hook, err = chooseHook(module, hookName); err != nil {
-				return err
-			}
 			request := typicalRequest(config.Hook)
 			if len(args) > 1 {
 				if request, err = readInput(cmd, args[1:], config.Hook); err != nil {
@@ -61,9 +54,7 @@ file, or "-" for standard input; without it, a typical request is used.`,
 			return printFields(cmd.OutOrStdout(), fields)
 		},
 	}
-	hookFlag(cmd, &hookName, "the hook to ask, if the plugin has several")
-	cmd.Flags().StringVar(&settingsText, "settings", "", "the plugin's settings, as YAML or JSON")
-	cmd.Flags().DurationVar(&config.Timeout, "timeout", wasm.DefaultTimeout, "the time budget of a decision")
+	flags.addTo(cmd, "the plugin's only one", "its own")
 	cmd.Flags().DurationVar(&duration, "duration", time.Second, "how long to measure")
 	return cmd
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/host/internal/message"
 	"github.com/policyhost/policyhost/host/internal/scaffold"
 )
@@ -51,15 +50,6 @@ without a network.`,
 	cmd.Flags().StringVar(&sdk, "sdk", "", "use the SDK in this checkout of policyhost, not a copy")
 	_ = cmd.RegisterFlagCompletionFunc("lang", cobra.FixedCompletions([]string{"go", "rust"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
-}
-
-func hookFlag(cmd *cobra.Command, hook *string, usage string) {
-	var names []string
-	for _, h := range abi.Hooks() {
-		names = append(names, string(h))
-	}
-	cmd.Flags().StringVar(hook, "hook", "", usage+": "+strings.Join(names, ", "))
-	_ = cmd.RegisterFlagCompletionFunc("hook", cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp))
 }
 
 // ownCommand returns the words that come before "plugin" to run this program

@@ -9,21 +9,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/policyhost/policyhost/host/internal/cases"
 	"github.com/policyhost/policyhost/host/internal/decisionlog"
 	"github.com/policyhost/policyhost/host/internal/message"
 	"github.com/policyhost/policyhost/host/internal/replay"
 	"github.com/policyhost/policyhost/host/internal/wasm"
 )
 
-type replayFlags struct {
-	module, hook, settings string
-	budgets                wasm.Config
-	list                   int
-}
-
 func newPluginReplayCommand() *cobra.Command {
-	var f replayFlags
+	var flags instanceFlags
+	var module string
+	var list int
 	cmd := &cobra.Command{
 		Use:   "replay LOG... --module MODULE",
 		Short: "Show what a plugin would have decided differently",
@@ -37,19 +32,23 @@ was nothing to replay.`,
   policyhost plugin replay decisions.jsonl* --module builtin --hook route --settings '{prefer: [cp-2]}'`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, logs []string) error {
-			options, err := f.options(cmd)
+			if module == "" {
+				return usageError("--module is required: the plugin to try")
+			}
+			config, err := flags.config(cmd)
 			if err != nil {
 				return err
 			}
-			if options.Module, err = readModule(f.module); err != nil {
+			binary, err := readModule(module)
+			if err != nil {
 				return err
 			}
-			replayer, err := replay.New(options)
+			replayer, err := replay.New(replay.Options{Module: binary, Config: config})
 			if err != nil {
-				return fmt.Errorf("%s: %w", f.module, err)
+				return fmt.Errorf("%s: %w", module, err)
 			}
 			defer replayer.Close()
-			report := &replayReport{cmd: cmd, counts: &replayer.Counts, list: f.list, spoke: time.Now()}
+			report := &replayReport{cmd: cmd, counts: &replayer.Counts, list: list, spoke: time.Now()}
 			for _, log := range logs {
 				if err := report.replay(replayer, log); err != nil {
 					return err
@@ -58,36 +57,10 @@ was nothing to replay.`,
 			return report.conclude()
 		},
 	}
-	cmd.Flags().StringVar(&f.module, "module", "", "the plugin to try (required)")
-	hookFlag(cmd, &f.hook, "replay only this hook (default: all that the plugin has)")
-	cmd.Flags().StringVar(&f.settings, "settings", "", "the plugin's settings, as YAML or JSON (default: those recorded)")
-	cmd.Flags().DurationVar(&f.budgets.Timeout, "timeout", wasm.DefaultTimeout, "the time budget of a decision")
-	cmd.Flags().IntVar(&f.budgets.MaxMemoryBytes, "max-memory-bytes", wasm.DefaultMaxMemoryBytes, "the memory budget of the plugin")
-	cmd.Flags().IntVar(&f.list, "list", 100, "how many changes to list; -1 lists all")
+	flags.addTo(cmd, "all that the plugin has", "those recorded")
+	cmd.Flags().StringVar(&module, "module", "", "the plugin to try (required)")
+	cmd.Flags().IntVar(&list, "list", 100, "how many changes to list; -1 lists all")
 	return cmd
-}
-
-func (f *replayFlags) options(cmd *cobra.Command) (o replay.Options, err error) {
-	o.Config = f.budgets
-	switch {
-	case f.module == "":
-		return o, usageError("--module is required: the plugin to try")
-	case f.budgets.Timeout <= 0 || f.budgets.MaxMemoryBytes <= 0:
-		return o, usageError("--timeout and --max-memory-bytes must be more than 0")
-	}
-	if f.hook != "" {
-		if o.Config.Hook, err = message.ParseHook(f.hook); err != nil {
-			return o, usageError("--hook: %v", err)
-		}
-	}
-	if cmd.Flags().Changed("settings") {
-		settings, err := cases.ParseSettings("--settings", []byte(f.settings))
-		if err != nil {
-			return o, usageError("%v", err)
-		}
-		o.Config.Settings = append([]byte{}, settings...) // not nil, even if empty
-	}
-	return o, nil
 }
 
 // replayReport prints changes and counts on standard output, and damage and

@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,8 +18,7 @@ import (
 )
 
 func newPluginRunCommand() *cobra.Command {
-	var hookName, settingsText string
-	var timeout time.Duration
+	var flags instanceFlags
 	cmd := &cobra.Command{
 		Use:   "run MODULE [INPUT]",
 		Short: "Ask a plugin for one decision",
@@ -32,51 +30,21 @@ without it, or with "-", the request is read from standard input.`,
   policyhost plugin run plugin.wasm input.yaml --settings '{avoid: [cp-1]}'`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			settings, err := cases.ParseSettings("--settings", []byte(settingsText))
-			if err != nil {
-				return usageError("%v", err)
-			}
-			module, err := compileModule(args[0])
+			module, config, err := flags.compile(cmd, args[0])
 			if err != nil {
 				return err
 			}
 			defer module.Release()
-			hook, err := chooseHook(module, hookName)
+			input, err := readInput(cmd, args[1:], config.Hook)
 			if err != nil {
 				return err
 			}
-			input, err := readInput(cmd, args[1:], hook)
-			if err != nil {
-				return err
-			}
-			runner := cases.Runner{Module: module, Timeout: timeout, Logger: guestLogger(cmd)}
-			return printAnswer(cmd, args[0], runner.Ask(hook, settings, input))
+			config.Logger = guestLogger(cmd)
+			return printAnswer(cmd, args[0], cases.Runner{Module: module, Config: config}.Ask(input))
 		},
 	}
-	hookFlag(cmd, &hookName, "the hook to ask, if the plugin has several")
-	cmd.Flags().StringVar(&settingsText, "settings", "", "the plugin's settings, as YAML or JSON")
-	cmd.Flags().DurationVar(&timeout, "timeout", wasm.DefaultTimeout, "the time budget of the decision")
+	flags.addTo(cmd, "the plugin's only one", "its own")
 	return cmd
-}
-
-// chooseHook returns the hook that was named, or else the plugin's only one.
-func chooseHook(module *wasm.Module, name string) (abi.Hook, error) {
-	if name != "" {
-		hook, err := message.ParseHook(name)
-		if err != nil {
-			return "", usageError("--hook: %v", err)
-		}
-		return hook, nil
-	}
-	instance, err := module.Instantiate(wasm.Config{})
-	if err != nil {
-		return "", err
-	}
-	defer instance.Close()
-	if hooks := instance.Plugin.Hooks; len(hooks) != 1 {
-		return "", usageError("the plugin has the hooks %v; choose one with --hook", hooks)
-	}
-	return instance.Plugin.Hooks[0], nil
 }
 
 func readInput(cmd *cobra.Command, args []string, hook abi.Hook) (abi.Message, error) {

@@ -37,10 +37,15 @@ func TestNewRunAndTest(t *testing.T) {
 		{"run refuse.wasm --hook lease", "{}", 1, `does not implement the hook "lease"`},
 		{"run refuse.wasm", "\nverbs: get", 1, "standard input:2: input.verbs: unknown key"},
 		{"run spin.wasm --timeout 5ms", "{}", 1, "spin.wasm: timeout"},
+		{"run spin.wasm --timeout -5ms", "{}", 2, "--timeout must be more than 0"},
+		{"run refuse.wasm --max-memory-bytes 512Ki", "{}", 1, "over its budget of 512 KiB"},
+		{"run refuse.wasm --max-memory-bytes 64", "{}", 2, "want a size from 64Ki to 4Gi"},
+		{"bench refuse.wasm --max-memory-bytes 524288", "", 1, "over its budget of 512 KiB"},
 		{"run token.json refuse.wasm", "", 1, "token.json: not a valid WebAssembly module"},
 
 		{"test refuse.wasm", "", 0, "ok    refuses\n1 of 1 cases passed\n"},
 		{"test abstain.wasm", "", 1, "1 of 1 cases failed"},
+		{"test refuse.wasm --max-memory-bytes 512Ki", "", 1, "over its budget of 512 KiB"},
 		{"test refuse.wasm absent.yaml", "", 1, "absent.yaml"},
 
 		{"new mine", "", 2, "--hook is required"},

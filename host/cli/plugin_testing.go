@@ -2,16 +2,14 @@ package cli
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/policyhost/policyhost/host/internal/cases"
-	"github.com/policyhost/policyhost/host/internal/wasm"
 )
 
 func newPluginTestCommand() *cobra.Command {
-	var timeout time.Duration
+	var budgets budgetFlags
 	cmd := &cobra.Command{
 		Use:   "test MODULE [CASES...]",
 		Short: "Check a plugin against YAML cases",
@@ -22,6 +20,10 @@ default is cases.yaml.`,
 		Example: "  policyhost plugin test plugin.wasm cases.yaml",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			config, err := budgets.config()
+			if err != nil {
+				return err
+			}
 			paths := args[1:]
 			if len(paths) == 0 {
 				paths = []string{"cases.yaml"}
@@ -35,7 +37,8 @@ default is cases.yaml.`,
 			if err != nil {
 				return err
 			}
-			runner := cases.Runner{Module: module, Timeout: timeout, Logger: guestLogger(cmd)}
+			config.Logger = guestLogger(cmd)
+			runner := cases.Runner{Module: module, Config: config}
 			total, failed := 0, 0
 			for _, file := range files {
 				for _, result := range runner.Run(file) {
@@ -53,6 +56,6 @@ default is cases.yaml.`,
 			return err
 		},
 	}
-	cmd.Flags().DurationVar(&timeout, "timeout", wasm.DefaultTimeout, "the time budget of one decision")
+	budgets.addTo(cmd)
 	return cmd
 }

@@ -16,7 +16,7 @@ func runner(t *testing.T, binary []byte) Runner {
 		t.Fatal(err)
 	}
 	t.Cleanup(module.Release)
-	return Runner{Module: module, Timeout: time.Minute}
+	return Runner{Module: module, Config: wasm.Config{Timeout: time.Minute}}
 }
 
 func TestTheBuiltInPoliciesPassTheirCases(t *testing.T) {

@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/host/internal/message"
@@ -18,10 +16,9 @@ import (
 // A Runner asks one module for decisions.
 type Runner struct {
 	Module *wasm.Module
-	// Timeout is the budget of one call. Zero means the gateway's default.
-	Timeout time.Duration
-	// Logger takes the plugin's log, from fresh instances only. It may be nil.
-	Logger *slog.Logger
+	// Config is how its instances start. Cases bring their own hook and settings.
+	// Only fresh instances write to the Logger.
+	Config wasm.Config
 }
 
 // An Answer is what came of one input.
@@ -57,13 +54,13 @@ func (r Result) String() string {
 }
 
 // Ask puts one input to a fresh instance.
-func (r Runner) Ask(hook abi.Hook, settings json.RawMessage, input abi.Message) Answer {
-	instance, err := r.Module.Instantiate(wasm.Config{Hook: hook, Settings: settings, Timeout: r.Timeout, Logger: r.Logger})
+func (r Runner) Ask(input abi.Message) Answer {
+	instance, err := r.Module.Instantiate(r.Config)
 	if err != nil {
 		return Answer{Err: err}
 	}
 	defer instance.Close()
-	return ask(instance, hook, input)
+	return ask(instance, r.Config.Hook, input)
 }
 
 func ask(instance *wasm.Instance, hook abi.Hook, input abi.Message) Answer {
@@ -95,22 +92,24 @@ func (r Runner) Run(file *File) []Result {
 			}
 			c.Input = &input
 		}
-		answers[i] = r.Ask(file.Hook, c.Settings, c.Input)
+		r.Config.Hook, r.Config.Settings = file.Hook, c.Settings
+		answers[i] = r.Ask(c.Input)
 		results[i] = Result{Case: c, Problems: compare(c, answers[i])}
 		if answers[i].Err == nil {
 			bySettings[string(c.Settings)] = append(bySettings[string(c.Settings)], i)
 		}
 	}
 	for _, group := range bySettings {
-		r.reuse(file.Hook, group, answers, results)
+		r.reuse(group, answers, results)
 	}
 	return results
 }
 
 // reuse puts a group of cases with equal settings to one instance, forwards and
 // then backwards, so that each comes after every other and after itself.
-func (r Runner) reuse(hook abi.Hook, group []int, fresh []Answer, results []Result) {
-	instance, err := r.Module.Instantiate(wasm.Config{Hook: hook, Settings: results[group[0]].Case.Settings, Timeout: r.Timeout})
+func (r Runner) reuse(group []int, fresh []Answer, results []Result) {
+	r.Config.Settings, r.Config.Logger = results[group[0]].Case.Settings, nil
+	instance, err := r.Module.Instantiate(r.Config)
 	if err != nil {
 		results[group[0]].Problems = append(results[group[0]].Problems, "another instance failed to start: "+err.Error())
 		return
@@ -119,7 +118,7 @@ func (r Runner) reuse(hook abi.Hook, group []int, fresh []Answer, results []Resu
 	order := slices.Concat(group, group)
 	slices.Reverse(order[len(group):])
 	for calls, i := range order {
-		if reused := ask(instance, hook, results[i].Case.Input); reused.String() != fresh[i].String() {
+		if reused := ask(instance, r.Config.Hook, results[i].Case.Input); reused.String() != fresh[i].String() {
 			results[i].Problems = append(results[i].Problems,
 				"the answer depends on more than the input; keep no state between calls",
 				"  on a fresh instance: "+fresh[i].String(),
