@@ -26,7 +26,10 @@ type node struct {
 	items []node
 }
 
-const maxDepth = 32
+const (
+	maxDepth = 32
+	numeric  = "0123456789+-.eE" // the bytes of a number
+)
 
 type parser struct {
 	src string
@@ -77,7 +80,7 @@ func (p *parser) value(depth int) (node, bool) {
 		return node{kind: scalar, text: "false", bare: true}, true
 	}
 	start := p.pos
-	for p.pos < len(p.src) && strings.IndexByte("0123456789+-.eE", p.src[p.pos]) >= 0 {
+	for p.pos < len(p.src) && strings.IndexByte(numeric, p.src[p.pos]) >= 0 {
 		p.pos++
 	}
 	return node{kind: scalar, text: p.src[start:p.pos], bare: true}, p.pos > start

@@ -5,7 +5,6 @@ package settings
 
 import (
 	"errors"
-	"math"
 	"reflect"
 	"strconv"
 	"strings"
@@ -117,7 +116,7 @@ func assignMap(v reflect.Value, n node, path string) error {
 	for _, member := range n.items {
 		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
 		key.SetString(member.key)
-		if err := assign(value, member, join(path, member.key)); err != nil {
+		if err := assignEntry(value, member, join(path, member.key)); err != nil {
 			return err
 		}
 		v.SetMapIndex(key, value)
@@ -131,15 +130,19 @@ func assignSlice(v reflect.Value, n node, path string) error {
 	}
 	v.Set(reflect.MakeSlice(v.Type(), len(n.items), len(n.items)))
 	for i, item := range n.items {
-		path := path + "[" + strconv.Itoa(i) + "]"
-		if item.kind == null {
-			return problem(path, "the entry is empty")
-		}
-		if err := assign(v.Index(i), item, path); err != nil {
+		if err := assignEntry(v.Index(i), item, path+"["+strconv.Itoa(i)+"]"); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// assignEntry refuses null, since an entry of a list or a map has no default.
+func assignEntry(v reflect.Value, n node, path string) error {
+	if n.kind == null {
+		return problem(path, "the entry is empty")
+	}
+	return assign(v, n, path)
 }
 
 // assignScalar returns what v takes, in words, and whether text was that.
@@ -172,7 +175,7 @@ func assignScalar(v reflect.Value, text string) (want string, ok bool) {
 		return "a whole number", err == nil
 	case v.CanUint():
 		bits := v.Type().Bits()
-		u, err := strconv.ParseUint(text, 10, bits)
+		u, err := strconv.ParseUint(strings.TrimPrefix(text, "+"), 10, bits)
 		v.SetUint(u)
 		if errors.Is(err, strconv.ErrRange) {
 			return "a whole number that fits in " + strconv.Itoa(bits) + " bits", false
@@ -181,7 +184,8 @@ func assignScalar(v reflect.Value, text string) (want string, ok bool) {
 	case v.CanFloat():
 		f, err := strconv.ParseFloat(text, v.Type().Bits())
 		v.SetFloat(f)
-		return "a number", err == nil && !math.IsNaN(f) && !math.IsInf(f, 0)
+		// ParseFloat also takes NaN, infinities and the literals of Go's source.
+		return "a number", err == nil && strings.Trim(text, numeric) == ""
 	}
 	return "", false
 }

@@ -66,6 +66,7 @@ func TestAMistakeIsNamedWithItsKey(t *testing.T) {
 		`{"list": "a"}`:           `list: want a list, got "a"`,
 		`{"list": ["a", null]}`:   "list[1]: the entry is empty",
 		`{"table": {"k": "one"}}`: "table.k: want a whole number",
+		`{"table": {"k": null}}`:  "table.k: the entry is empty",
 		`{"any": 1}`:              "any: the plugin declares it as interface {}",
 		`{"base": -1}`:            "base: too low",
 		`[]`:                      "want a mapping, got a list",

@@ -3,7 +3,7 @@
 
 use crate::messages::*;
 use crate::wire::Value::{Bytes, Number};
-use crate::wire::{decode, text, Decode, Encode, Value, Writer};
+use crate::wire::{decode, merge, text, Decode, Encode, Value, Writer};
 
 #[derive(Default)]
 pub struct ConfigureRequest<'a> {
@@ -56,7 +56,7 @@ readers! {
         3, Bytes(b) => m.version = text(b)?,
     }
     LeaseRequest(m) {
-        1, Bytes(b) => m.env = decode(b)?,
+        1, Bytes(b) => merge(&mut m.env, b)?,
         2, Bytes(b) => m.name = text(b)?,
         3, Bytes(b) => m.namespace = text(b)?,
         4, Bytes(b) => m.labels.extend([entry(b)?]),
@@ -70,23 +70,23 @@ readers! {
     }
     DiscoveryCandidate(m) {
         1, Number(n) => m.source = Source(n as u32),
-        2, Bytes(b) => m.backend = decode(b)?,
+        2, Bytes(b) => merge(&mut m.backend, b)?,
         3, Number(n) => m.stale = n != 0,
         4, Number(n) => m.group_priority = n as i32,
         5, Number(n) => m.version_priority = n as i32,
         6, Bytes(b) => m.resources.push(text(b)?),
     }
     DiscoveryRequest(m) {
-        1, Bytes(b) => m.env = decode(b)?,
+        1, Bytes(b) => merge(&mut m.env, b)?,
         2, Bytes(b) => m.group = text(b)?,
         3, Bytes(b) => m.version = text(b)?,
         4, Bytes(b) => m.candidates.push(decode(b)?),
         5, Bytes(b) => m.members.push(decode(b)?),
     }
     HealthRequest(m) {
-        1, Bytes(b) => m.env = decode(b)?,
+        1, Bytes(b) => merge(&mut m.env, b)?,
         2, Number(n) => m.target = Target(n as u32),
-        3, Bytes(b) => m.backend = decode(b)?,
+        3, Bytes(b) => merge(&mut m.backend, b)?,
         4, Number(n) => m.outcome = Outcome(n as u32),
         5, Number(n) => m.latency = duration(n as i64),
         6, Number(n) => m.failures = n as u32,
@@ -96,7 +96,7 @@ readers! {
         10, Bytes(b) => m.state = b,
     }
     TokenRequest(m) {
-        1, Bytes(b) => m.env = decode(b)?,
+        1, Bytes(b) => merge(&mut m.env, b)?,
         2, Bytes(b) => m.namespace = text(b)?,
         3, Bytes(b) => m.account = text(b)?,
         4, Number(n) => m.requested = duration(n as i64),
@@ -104,7 +104,7 @@ readers! {
         6, Number(n) => m.expiry = Time(n as i64),
     }
     RouteRequest(m) {
-        1, Bytes(b) => m.env = decode(b)?,
+        1, Bytes(b) => merge(&mut m.env, b)?,
         2, Bytes(b) => m.verb = text(b)?,
         3, Bytes(b) => m.group = text(b)?,
         4, Bytes(b) => m.version = text(b)?,

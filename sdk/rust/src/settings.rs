@@ -129,33 +129,46 @@ fn parse_bool(text: &str) -> Option<bool> {
 }
 
 /// Reads Go's syntax, such as `1h30m` or `1.5s`, as the rest of the config does.
-fn parse_duration(mut text: &str) -> Option<Duration> {
+fn parse_duration(text: &str) -> Option<Duration> {
+    let mut text = text.strip_prefix('+').unwrap_or(text);
     if text == "0" {
         return Some(Duration::ZERO);
     }
     let numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total: u64 = 0;
+    let mut total: i64 = 0;
     loop {
         let (number, rest) = text.split_at(text.find(|c| !numeric(c))?);
         let (unit, rest) = rest.split_at(rest.find(numeric).unwrap_or(rest.len()));
-        let unit: u128 = match unit {
+        let unit: i64 = match unit {
             "ns" => 1,
-            "us" | "µs" => 1_000,
+            "us" | "\u{b5}s" | "\u{3bc}s" => 1_000,
             "ms" => 1_000_000,
             "s" => 1_000_000_000,
             "m" => 60_000_000_000,
             "h" => 3_600_000_000_000,
             _ => return None,
         };
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits: u128 = [whole, fraction].concat().parse().ok()?;
-        let nanos = digits.checked_mul(unit)? / 10u128.checked_pow(fraction.len() as u32)?;
-        total = total.checked_add(nanos.try_into().ok()?)?;
+        total = total.checked_add(times(number, unit)?)?;
         if rest.is_empty() {
-            return Some(Duration::from_nanos(total));
+            return Some(Duration::from_nanos(total as u64));
         }
         text = rest;
     }
+}
+
+/// Multiplies a number, of digits and at most one point, and rounds as Go does.
+fn times(number: &str, unit: i64) -> Option<i64> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    if whole.is_empty() && fraction.is_empty() || fraction.contains('.') {
+        return None;
+    }
+    let push = |n: i64, digit: u8| n.checked_mul(10)?.checked_add((digit - b'0').into());
+    let (mut digits, mut scale) = (0, 1.0);
+    for digit in fraction.bytes() {
+        let Some(more) = push(digits, digit) else { break };
+        (digits, scale) = (more, scale * 10.0);
+    }
+    whole.bytes().try_fold(0, push)?.checked_mul(unit)?.checked_add((digits as f64 * (unit as f64 / scale)) as i64)
 }
 
 fn mismatch(path: &str, want: &str, value: &Json) -> String {

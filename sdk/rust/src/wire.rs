@@ -14,10 +14,16 @@ pub trait Encode {
     fn encode(&self, out: &mut Writer);
 }
 
-pub fn decode<'a, M: Decode<'a>>(mut input: &'a [u8]) -> Option<M> {
+pub fn decode<'a, M: Decode<'a>>(input: &'a [u8]) -> Option<M> {
     let mut message = M::default();
+    merge(&mut message, input)?;
+    Some(message)
+}
+
+/// Lays fields over a message, as protobuf does when a nested one comes twice.
+pub fn merge<'a>(message: &mut impl Decode<'a>, mut input: &'a [u8]) -> Option<()> {
     while !input.is_empty() {
-        let tag = varint(&mut input)?;
+        let tag = varint(&mut input).filter(|tag| (1..1 << 29).contains(&(tag >> 3)))?;
         match tag & 7 {
             0 => message.field(tag >> 3, Value::Number(varint(&mut input)?))?,
             2 => {
@@ -31,7 +37,7 @@ pub fn decode<'a, M: Decode<'a>>(mut input: &'a [u8]) -> Option<M> {
             _ => return None,
         }
     }
-    Some(message)
+    Some(())
 }
 
 pub fn text(bytes: &[u8]) -> Option<&str> {
@@ -45,7 +51,7 @@ fn varint(input: &mut &[u8]) -> Option<u64> {
         *input = rest;
         value |= u64::from(byte & 0x7f) << shift;
         if byte & 0x80 == 0 {
-            return Some(value);
+            return (shift < 63 || *byte <= 1).then_some(value);
         }
     }
     None

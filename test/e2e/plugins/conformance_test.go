@@ -11,10 +11,12 @@ import (
 	"time"
 
 	"github.com/policyhost/policyhost/abi"
-	"github.com/policyhost/policyhost/host/internal/modules"
 	"github.com/policyhost/policyhost/host/internal/wasm"
 	"github.com/policyhost/policyhost/host/test/e2e/harness"
 )
+
+// unknownFields has field 100, once as each wire type.
+const unknownFields = "\xa0\x06\xff\x01" + "\xa1\x0612345678" + "\xa2\x06\x03abc" + "\xa5\x061234"
 
 func TestSDKsConform(t *testing.T) {
 	for _, language := range []string{"go", "rust"} {
@@ -30,14 +32,9 @@ func conforms(t *testing.T, path string) {
 	}
 	shell{t: t}.run(command...)
 
-	binary, err := modules.ReadFile(path, "")
-	harness.Must(t, err)
-	module, err := wasm.NewRuntime(wasm.Options{}).Compile(binary)
-	harness.Must(t, err)
-	defer module.Release()
 	var log bytes.Buffer
 	logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	instance, err := module.Instantiate(wasm.Config{Hook: abi.HookRoute, Timeout: time.Minute, Logger: logger})
+	instance, err := compile(t, path).Instantiate(wasm.Config{Hook: abi.HookRoute, Timeout: time.Minute, Logger: logger})
 	harness.Must(t, err)
 	defer instance.Close()
 	if got := fmt.Sprint(instance.Plugin); got != "{ conformance 1.0.0 [lease discovery health token route]}" {
@@ -52,8 +49,6 @@ func conforms(t *testing.T, path string) {
 		harness.Must(t, reply.Decode(out))
 		return strings.Clone(reply.Reason)
 	}
-	// Field 100, once as each wire type.
-	const unknownFields = "\xa0\x06\xff\x01" + "\xa1\x0612345678" + "\xa2\x06\x03abc" + "\xa5\x061234"
 	if got := reason("size", "four", unknownFields); got != "4" {
 		t.Errorf("with unknown fields it read a size of %q", got)
 	}

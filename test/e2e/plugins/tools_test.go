@@ -11,13 +11,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/policyhost/policyhost/host/internal/modules"
+	"github.com/policyhost/policyhost/host/internal/wasm"
 	"github.com/policyhost/policyhost/host/test/e2e/harness"
 )
 
 const rustTarget = "wasm32-unknown-unknown"
 
 // inRepository returns the absolute path of a file in the checkout.
-func inRepository(t *testing.T, path string) string {
+func inRepository(t testing.TB, path string) string {
 	t.Helper()
 	root, err := harness.Root()
 	harness.Must(t, err)
@@ -26,7 +28,7 @@ func inRepository(t *testing.T, path string) string {
 
 // A shell runs programs in one folder, with no registry to fetch from.
 type shell struct {
-	t     *testing.T
+	t     testing.TB
 	dir   string
 	env   []string
 	stdin string
@@ -69,7 +71,7 @@ func (s shell) write(name, content string) {
 	harness.Must(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o600))
 }
 
-func needRust(t *testing.T) {
+func needRust(t testing.TB) {
 	t.Helper()
 	libraries, err := exec.Command("rustc", "--print", "target-libdir", "--target", rustTarget).Output()
 	if _, missing := os.Stat(strings.TrimSpace(string(libraries))); err != nil || missing != nil {
@@ -78,7 +80,7 @@ func needRust(t *testing.T) {
 }
 
 // cargo keeps its output apart from the source, and between runs.
-func cargo(t *testing.T, crate string, args ...string) string {
+func cargo(t testing.TB, crate string, args ...string) string {
 	t.Helper()
 	needRust(t)
 	sh := shell{t: t, dir: inRepository(t, crate), env: []string{"CARGO_TARGET_DIR=" + inRepository(t, ".tools/cargo")}}
@@ -86,7 +88,7 @@ func cargo(t *testing.T, crate string, args ...string) string {
 }
 
 // build compiles the Go package or Rust crate at a path in the checkout.
-func build(t *testing.T, source string) (module string) {
+func build(t testing.TB, source string) (module string) {
 	t.Helper()
 	manifest, err := os.ReadFile(inRepository(t, source+"/Cargo.toml"))
 	if err == nil {
@@ -97,5 +99,16 @@ func build(t *testing.T, source string) (module string) {
 	module = filepath.Join(t.TempDir(), filepath.Base(source)+".wasm")
 	shell{t: t, dir: inRepository(t, source), env: []string{"GOOS=wasip1", "GOARCH=wasm"}}.
 		run("go", "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", module, ".")
+	return module
+}
+
+// compile loads a module's file into the sandbox.
+func compile(t testing.TB, path string) *wasm.Module {
+	t.Helper()
+	binary, err := modules.ReadFile(path, "")
+	harness.Must(t, err)
+	module, err := wasm.NewRuntime(wasm.Options{}).Compile(binary)
+	harness.Must(t, err)
+	t.Cleanup(module.Release)
 	return module
 }
