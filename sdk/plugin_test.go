@@ -57,3 +57,28 @@ func TestEachDecisionStartsAfreshAndAllocatesNothing(t *testing.T) {
 		t.Errorf("%v allocations", allocations)
 	}
 }
+
+func TestASliceGivenToAReplyIsNeverWrittenTo(t *testing.T) {
+	type fallback struct{ Indexes []uint32 }
+	decide := func(s *fallback, req *abi.RouteRequest, reply *abi.RouteReply) Result {
+		if req.Verb == "get" {
+			reply.Candidates = append(reply.Candidates, 7)
+		} else {
+			reply.Candidates = s.Indexes
+		}
+		return Decided
+	}
+	p := &plugin{policies: []Policy{Route(fallback{}, decide)}}
+	configured(t, p, abi.HookRoute, `{"indexes": [1]}`)
+	var got []uint32
+	for _, verb := range []string{"list", "get", "list"} {
+		var reply abi.RouteReply
+		if err := reply.Decode(p.decide(abi.HookRoute, (&abi.RouteRequest{Verb: verb}).Append(nil))); err != nil {
+			t.Fatal(err)
+		}
+		got = append(got, reply.Candidates...)
+	}
+	if !slices.Equal(got, []uint32{1, 7, 1}) {
+		t.Errorf("three calls chose %v", got)
+	}
+}

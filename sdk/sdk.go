@@ -61,27 +61,27 @@ type Policy struct {
 
 // Lease makes a policy that decides which identity leases stand for live members.
 func Lease[S any](defaults S, decide func(*S, *abi.LeaseRequest, *abi.LeaseReply) Result) Policy {
-	return newPolicy(abi.HookLease, defaults, decide)
+	return newPolicy(abi.HookLease, defaults, decide, abi.LeaseReply{})
 }
 
 // Discovery makes a policy that decides which descriptions of a group-version are united.
 func Discovery[S any](defaults S, decide func(*S, *abi.DiscoveryRequest, *abi.DiscoveryReply) Result) Policy {
-	return newPolicy(abi.HookDiscovery, defaults, decide)
+	return newPolicy(abi.HookDiscovery, defaults, decide, abi.DiscoveryReply{Candidates: make([]uint32, 0, usualCandidates)})
 }
 
 // Health makes a policy that decides when a backend is ejected or a cluster disconnected.
 func Health[S any](defaults S, decide func(*S, *abi.HealthRequest, *abi.HealthReply) Result) Policy {
-	return newPolicy(abi.HookHealth, defaults, decide)
+	return newPolicy(abi.HookHealth, defaults, decide, abi.HealthReply{State: make([]byte, 0, abi.MaxHealthState)})
 }
 
 // Token makes a policy that decides when a service-account token is refreshed.
 func Token[S any](defaults S, decide func(*S, *abi.TokenRequest, *abi.TokenReply) Result) Policy {
-	return newPolicy(abi.HookToken, defaults, decide)
+	return newPolicy(abi.HookToken, defaults, decide, abi.TokenReply{})
 }
 
 // Route makes a policy that decides which backends may take a request.
 func Route[S any](defaults S, decide func(*S, *abi.RouteRequest, *abi.RouteReply) Result) Policy {
-	return newPolicy(abi.HookRoute, defaults, decide)
+	return newPolicy(abi.HookRoute, defaults, decide, abi.RouteReply{Candidates: make([]uint32, 0, usualCandidates)})
 }
 
 type message[T any] interface {
@@ -89,7 +89,12 @@ type message[T any] interface {
 	abi.Message
 }
 
-func newPolicy[S, Q, R any, PQ message[Q], PR message[R]](hook abi.Hook, s S, decide func(*S, PQ, PR) Result) Policy {
+// usualCandidates is how many a reply can name without allocating.
+const usualCandidates = 64
+
+// newPolicy starts every reply as a copy of blank. Emptying the last reply would
+// not do: it may hold a slice of the settings, which append would then overwrite.
+func newPolicy[S, Q, R any, PQ message[Q], PR message[R]](hook abi.Hook, s S, decide func(*S, PQ, PR) Result, blank R) Policy {
 	// One request and one reply serve every call, so that none allocates.
 	req, reply := PQ(new(Q)), PR(new(R))
 	return Policy{
@@ -99,7 +104,7 @@ func newPolicy[S, Q, R any, PQ message[Q], PR message[R]](hook abi.Hook, s S, de
 			if err := req.Decode(in); err != nil {
 				return nil, err
 			}
-			_ = reply.Decode(nil) // empties it, keeping its capacity
+			*reply = blank
 			if decide(&s, req, reply) == Abstain {
 				return out, nil
 			}
