@@ -57,3 +57,16 @@ cases:
   - name: a threshold of zero is refused
     settings: {cluster: {failureThreshold: 0}}
     wantError: "cluster.failureThreshold: must be more than 0"
+
+  - name: the longest pause and timeout are ones that the gateway obeys
+    settings: {backend: {interval: 1h, timeout: 10m}}
+    input: {outcome: success, healthy: true}
+    want: {delay: 1h, timeout: 10m}
+
+  - name: a longer pause is refused
+    settings: {cluster: {reconnectDelay: 61m}}
+    wantError: "cluster.reconnectDelay: must be at most 1h"
+
+  - name: as is a longer timeout
+    settings: {backend: {timeout: 11m}}
+    wantError: "backend.timeout: must be at most 10m"

@@ -2,6 +2,7 @@
 package health
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 	"time"
@@ -52,24 +53,32 @@ func Defaults() Settings {
 
 // Validate reports a setting that is out of range.
 func (s *Settings) Validate() error {
-	for _, setting := range []struct {
-		name  string
-		value int64
-	}{
-		{"backend.interval", int64(s.Backend.Interval)},
-		{"backend.timeout", int64(s.Backend.Timeout)},
-		{"backend.failureThreshold", int64(s.Backend.FailureThreshold)},
-		{"backend.successThreshold", int64(s.Backend.SuccessThreshold)},
-		{"cluster.interval", int64(s.Cluster.Interval)},
-		{"cluster.timeout", int64(s.Cluster.Timeout)},
-		{"cluster.failureThreshold", int64(s.Cluster.FailureThreshold)},
-		{"cluster.reconnectDelay", int64(s.Cluster.ReconnectDelay)},
-	} {
-		if setting.value <= 0 {
-			return errors.New(setting.name + ": must be more than 0")
-		}
+	// The host would discard a reply with a longer pause or timeout.
+	const maxPause, maxTimeout = time.Hour, 10 * time.Minute
+	return cmp.Or(
+		within("backend.interval", s.Backend.Interval, maxPause),
+		within("backend.timeout", s.Backend.Timeout, maxTimeout),
+		positive("backend.failureThreshold", s.Backend.FailureThreshold),
+		positive("backend.successThreshold", s.Backend.SuccessThreshold),
+		within("cluster.interval", s.Cluster.Interval, maxPause),
+		within("cluster.timeout", s.Cluster.Timeout, maxTimeout),
+		positive("cluster.failureThreshold", s.Cluster.FailureThreshold),
+		within("cluster.reconnectDelay", s.Cluster.ReconnectDelay, maxPause),
+	)
+}
+
+func positive[T uint32 | time.Duration](name string, value T) error {
+	if value <= 0 {
+		return errors.New(name + ": must be more than 0")
 	}
 	return nil
+}
+
+func within(name string, value, limit time.Duration) error {
+	if value > limit {
+		return errors.New(name + ": must be at most " + limit.String())
+	}
+	return positive(name, value)
 }
 
 // Decide says whether to use the target, and when to try it next.

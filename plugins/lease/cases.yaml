@@ -48,3 +48,8 @@ cases:
   - name: no silence at all would reject every lease
     settings: {maxSilence: 0s}
     wantError: "maxSilence: must be more than 0"
+
+  - name: a year of it is no reason to give an answer that the gateway would discard
+    settings: {maxSilence: 8760h}
+    input: {<<: *lease, duration: 0s}
+    want: {valid: true, recheckAfter: 24h}

@@ -11,6 +11,9 @@ import (
 	"github.com/policyhost/policyhost/sdk"
 )
 
+// longestRecheck keeps a reply within the host's bounds, whatever the settings.
+const longestRecheck = 24 * time.Hour
+
 // Settings configure the policy.
 type Settings struct {
 	// MaxSilence is how long a lease may go unrenewed. Servers renew every 10 s
@@ -46,7 +49,7 @@ func Decide(s *Settings, req *abi.LeaseRequest, reply *abi.LeaseReply) sdk.Resul
 		reply.Reason = "the lease has not been renewed for " + s.MaxSilence.String()
 	default:
 		reply.Valid = true
-		reply.RecheckAfter = s.MaxSilence - req.Silence
+		reply.RecheckAfter = min(s.MaxSilence-req.Silence, longestRecheck)
 		if expires {
 			reply.RecheckAfter = min(reply.RecheckAfter, untilExpiry)
 		}
