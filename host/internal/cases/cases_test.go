@@ -35,6 +35,7 @@ func TestAMistakeInAFileIsNamedWithItsLine(t *testing.T) {
 		start + "- {want: a, want: b}":       `cases.yaml:3: duplicate key "want"`,
 		start + "- {settings: [a], want: a}": "cases.yaml:3: settings: want a mapping",
 
+		start + "- want: {candidates: [1, null]}":                                       "cases.yaml:3: want.candidates[1]: the entry is empty",
 		start + "- {carryState: true, want: abstain}":                                   "cases.yaml:3: carryState: only a health case",
 		start + "- want: abstain\n  input:\n    candidates:\n    - {}\n    - {host: a}": "cases.yaml:7: input.candidates[1].host: unknown key",
 		start + "- want: abstain\n  input:\n    now: yesterday":                         "cases.yaml:5: input.now: want a time",
@@ -56,6 +57,15 @@ func TestAnInputIsReadAsItWasWritten(t *testing.T) {
 		input, err := ReadInput(name, strings.NewReader(text), abi.HookLease)
 		if err != nil || string(message.Marshal(input)) != want {
 			t.Errorf("%s: got %+v, %v", name, input, err)
+		}
+	}
+}
+
+func TestABooleanIsSpelledAsInTheConfig(t *testing.T) {
+	for text, want := range map[string]bool{"True": true, "yes": true, "ON": true, "false": false, "No": false, "off": false} {
+		input, err := ReadInput("input", strings.NewReader("healthy: "+text), abi.HookHealth)
+		if err != nil || input.(*abi.HealthRequest).Healthy != want {
+			t.Errorf("%s: got %+v, %v", text, input, err)
 		}
 	}
 }

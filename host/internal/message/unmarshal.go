@@ -70,6 +70,9 @@ func assign(v reflect.Value, value any, now time.Time) *FieldError {
 		}
 		v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
 		for i, item := range items {
+			if item == nil { // as an index, it would pass for 0
+				return &FieldError{Path: []string{strconv.Itoa(i)}, Problem: "the entry is empty"}
+			}
 			if err := assign(v.Index(i), item, now); err != nil {
 				return err.under(strconv.Itoa(i))
 			}
@@ -126,8 +129,9 @@ func assignScalar(v reflect.Value, text string, now time.Time) (want string, ok 
 		*target = text
 		return "a string", true
 	case *bool:
-		*target = strings.EqualFold(text, "true")
-		return "true or false", *target || strings.EqualFold(text, "false")
+		text = strings.ToLower(text)
+		*target = text == "true" || text == "yes" || text == "on"
+		return "true or false", *target || text == "false" || text == "no" || text == "off"
 	case *[]byte:
 		*target, err = base64.StdEncoding.DecodeString(text)
 		return "base64", err == nil
