@@ -56,10 +56,9 @@ func (l *Link) step(ctx context.Context) {
 	// The outcome is in the status and the log.
 	_ = l.withTurn(ctx, func(ctx context.Context, a attempt) error {
 		switch {
-		case !a.due: // a caller's own Connect or Probe came first
-		case a.session == nil || a.replace:
+		case a.replace, a.due && a.session == nil:
 			return l.connect(ctx, a)
-		default:
+		case a.due: // unless a caller's own Connect or Probe came first
 			l.probe(ctx, a)
 		}
 		return nil

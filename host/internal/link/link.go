@@ -52,13 +52,13 @@ type Options struct {
 type Link struct {
 	o    Options
 	turn chan struct{} // held for the length of a connect or probe
-	wake chan struct{} // tells Run that due has changed
+	wake chan struct{} // tells Run that its times have changed
 
 	mu        sync.Mutex
 	session   Session
 	status    status.Connection
 	history   history
-	due       time.Time          // of Run's next step
+	due       time.Time          // of Run's next probe, or connect if there is no session
 	timeout   time.Duration      // of the next probe
 	replaceAt time.Time          // when to replace the session; zero if it is current
 	abort     context.CancelFunc // of the connect or probe in progress
@@ -95,7 +95,7 @@ func (l *Link) Run(ctx context.Context) {
 	defer l.disconnect("stopped", true)
 	for ctx.Err() == nil {
 		l.mu.Lock()
-		wait, stopped := l.due.Sub(l.o.Clock.Now()), l.stopped
+		wait, stopped := l.next().Sub(l.o.Clock.Now()), l.stopped
 		l.mu.Unlock()
 		if stopped {
 			return
@@ -155,6 +155,14 @@ func (l *Link) Status() status.Connection {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.status
+}
+
+// next returns when Run has something to do. It needs l.mu.
+func (l *Link) next() time.Time {
+	if !l.replaceAt.IsZero() && l.replaceAt.Before(l.due) {
+		return l.replaceAt
+	}
+	return l.due
 }
 
 // interrupt voids the connect or probe in progress. It needs l.mu.

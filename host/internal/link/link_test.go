@@ -269,12 +269,34 @@ func TestFailedReplacementKeepsAndProbesTheOldSession(t *testing.T) {
 		old := w.Session()
 		w.fail(errRefused, nil)
 		w.Reconnect()
-		w.until(30*time.Second, "0s connect", "0s connect", "100ms probe", "10.1s probe", "20.1s probe")
+		w.until(29*time.Second, "0s connect", "0s connect", "100ms probe", "10.1s probe", "20.1s probe")
 		if s := w.Status(); w.Session() != old || !strings.Contains(s.Reason, "keeping the previous connection: connection refused") {
 			w.Errorf("status is %+v", s)
 		}
 		w.fail(nil, nil)
-		w.until(31*time.Second, "30.1s connect", "30.1s close")
+		w.until(31*time.Second, "30s connect", "30s close")
+	})
+}
+
+func TestFailedReplacementsDoNotKeepADeadSessionConnected(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.run()
+		w.fail(errRefused, errRefused)
+		w.Reconnect()
+		w.until(41*time.Second, "0s connect", "0s connect", "100ms probe", "10.1s probe", "20.1s probe", "30s connect", "30.1s probe", "40.1s probe", "40.1s close")
+		w.until(71*time.Second, "1m10.1s connect")
+	})
+}
+
+func TestACallersProbeDoesNotPostponeAReplacement(t *testing.T) {
+	inWorld(t, func(w *world) {
+		if err := w.Connect(w.Context()); err != nil {
+			w.Fatal(err)
+		}
+		w.Reconnect()
+		w.Probe(w.Context())
+		w.run()
+		w.until(0, "0s connect", "0s probe", "0s connect", "0s close")
 	})
 }
 

@@ -30,7 +30,7 @@ type history struct {
 
 // connected takes the outcome of a connect, and returns a session to close.
 func (l *Link) connected(session Session, err error, latency time.Duration) (discard Session, kept bool) {
-	now := l.o.Clock.Now()
+	now, before := l.o.Clock.Now(), l.history
 	reply := l.decide(err, latency, false)
 	if err == nil && reply.Keep {
 		discard, l.session = l.session, session
@@ -46,7 +46,8 @@ func (l *Link) connected(session Session, err error, latency time.Duration) (dis
 	if l.session != nil {
 		// Probes go on judging the old session by its own record.
 		reason = "keeping the previous connection: " + reason
-		l.history.failures, l.replaceAt, delay = 0, now.Add(delay), minDelay
+		l.history.failures, l.history.successes = before.failures, before.successes
+		l.replaceAt, delay = now.Add(delay), minDelay
 	}
 	if reason != l.status.Reason {
 		l.o.Logger.Warn("cannot connect to cluster", "cluster", l.o.Cluster, "reason", reason)
@@ -77,6 +78,9 @@ func (l *Link) probed(err error, latency time.Duration) (discard Session) {
 		return nil
 	}
 	discard, l.session = l.session, nil
+	if l.replaceAt.After(now) { // the policy's delay takes the place of this one
+		l.replaceAt = time.Time{}
+	}
 	l.status.Connected, l.status.Reason = false, explain(err, reply)
 	l.o.Logger.Warn("cluster disconnected", "cluster", l.o.Cluster, "reason", l.status.Reason)
 	// No floor is needed here: every connect is followed by one.
