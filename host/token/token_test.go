@@ -167,13 +167,8 @@ func TestCloseEndsTheClientsConnections(t *testing.T) {
 		t.Fatal(err)
 	}
 	b.Close()
-	for { // the socket is closed by a goroutine of its own
-		if _, err := client.ServerVersion(); err != nil {
-			if !strings.Contains(err.Error(), "builder is closed") {
-				t.Errorf("got %v", err)
-			}
-			return
-		}
+	if _, err := client.ServerVersion(); err == nil || !strings.Contains(err.Error(), "builder is closed") {
+		t.Errorf("got %v", err)
 	}
 }
 

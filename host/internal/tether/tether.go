@@ -57,6 +57,12 @@ type transport struct {
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if t.life.Err() != nil { // the sockets may not have closed yet
+		if req.Body != nil {
+			req.Body.Close()
+		}
+		return nil, context.Cause(t.life)
+	}
 	resp, err := t.base.RoundTrip(req)
 	if err != nil && t.life.Err() != nil {
 		return nil, context.Cause(t.life)

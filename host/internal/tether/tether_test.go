@@ -11,6 +11,17 @@ import (
 	"k8s.io/client-go/rest"
 )
 
+// Sockets are closed in the background, so one may still work for a moment.
+func TestNothingIsSentOnceTheOwnerHasStopped(t *testing.T) {
+	life, end := context.WithCancelCause(t.Context())
+	cause := errors.New("the owner has stopped")
+	stillOpen := Bind(life, &rest.Config{}).WrapTransport(http.NewFileTransport(http.Dir(t.TempDir())))
+	end(cause)
+	if _, err := stillOpen.RoundTrip(httptest.NewRequest(http.MethodGet, "/", nil)); !errors.Is(err, cause) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestRequestsEndWithTheOwnerAndSayWhy(t *testing.T) {
 	defer goleak.VerifyNone(t)
 	life, end := context.WithCancelCause(t.Context())
