@@ -2,14 +2,17 @@ package access
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -288,4 +291,38 @@ func TestRefreshRereadsTheSecretButYieldsToANewerUpdate(t *testing.T) {
 	if got := refreshed(); got != "two" || source.Err() == nil || apierrors.IsUnauthorized(source.Err()) {
 		t.Errorf("after a 401 from the hub: token %q, error %v", got, source.Err())
 	}
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// No watch event would clear the error, since the Secret has not changed.
+func TestAReadingThatMissedTheHubIsRepeatedUntilItWorks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		secret, back := secretWith(kubeconfig(server, "token: one")), time.Now().Add(time.Minute)
+		var readings atomic.Int32
+		source, relay := Relayed(kube.New("http://hub.test", roundTripper(func(*http.Request) (*http.Response, error) {
+			if readings.Add(1); time.Now().Before(back) {
+				return nil, errors.New("the hub is down")
+			}
+			w := httptest.NewRecorder()
+			err := json.NewEncoder(w).Encode(secret)
+			return w.Result(), err
+		})), "fleet", "prod-kubeconfig", SecretKey)
+		relay(secret)
+		run(t, source)
+		source.Refresh(t.Context())
+		expectErr(t, source, "the hub is down")
+
+		time.Sleep(2 * time.Minute)
+		if err := source.Err(); err != nil {
+			t.Errorf("the error outlived its cause: %v", err)
+		}
+		before := readings.Load()
+		relay(secretWith(nil))
+		if time.Sleep(time.Hour); readings.Load() != before {
+			t.Error("a Secret that is known to be bad is polled")
+		}
+	})
 }

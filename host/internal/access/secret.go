@@ -24,6 +24,9 @@ const (
 
 const secretTimeout = 10 * time.Second
 
+// errUnreadable marks a failure that says nothing about the Secret itself.
+var errUnreadable = errors.New("cannot read it")
+
 // Secrets is the resource that holds Secrets.
 func Secrets() schema.GroupVersionResource {
 	return corev1.SchemeGroupVersion.WithResource("secrets")
@@ -108,7 +111,7 @@ func (s secret) read(ctx context.Context) (credentials, error) {
 // unreadable keeps only the words of the hub's error, so that a 401 from the
 // hub is not taken for one from the cluster that the Secret describes.
 func (s secret) unreadable(err error) error {
-	return s.describe(errors.New("cannot read it: " + err.Error()))
+	return s.describe(fmt.Errorf("%w: %s", errUnreadable, err.Error()))
 }
 
 func (s secret) follow(ctx context.Context, source *Source, _ clock.Clock) {

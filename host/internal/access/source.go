@@ -8,12 +8,17 @@ package access
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"log/slog"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 )
+
+// rereadAfter is the pause after a reading that did not reach the credentials.
+const rereadAfter = 30 * time.Second
 
 // Options configures Run. All are optional.
 type Options struct {
@@ -128,12 +133,7 @@ func (s *Source) Run(ctx context.Context, o Options) {
 
 	var announced *rest.Config
 	var complaint string
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.news:
-		}
+	for s.await(ctx, o.Clock) {
 		config, _ := s.Config()
 		if err := s.Err(); err == nil {
 			complaint = ""
@@ -152,4 +152,23 @@ func (s *Source) Run(ctx context.Context, o Options) {
 			o.Changed()
 		}
 	}
+}
+
+// await waits for news, and reports false once ctx has ended. It repeats a reading
+// that did not reach the credentials: while they stay the same, no watch would
+// ever clear its error.
+func (s *Source) await(ctx context.Context, clk clock.Clock) bool {
+	var again <-chan time.Time
+	if errors.Is(s.Err(), errUnreadable) {
+		timer := clk.NewTimer(rereadAfter)
+		defer timer.Stop()
+		again = timer.C()
+	}
+	select {
+	case <-ctx.Done():
+	case <-s.news:
+	case <-again:
+		s.Refresh(ctx)
+	}
+	return ctx.Err() == nil
 }
