@@ -148,7 +148,7 @@ func (w *watcher) note(change func()) {
 
 func (w *watcher) reconcile() {
 	w.mu.Lock()
-	secrets, synced, err := maps.Clone(w.secrets), w.unsynced == 0, errors.Join(w.errs[:]...)
+	secrets, synced, err := maps.Clone(w.secrets), w.unsynced == 0, cmp.Or(w.errs[:]...)
 	w.mu.Unlock()
 	w.report(err)
 	if !synced {

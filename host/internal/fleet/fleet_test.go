@@ -226,9 +226,9 @@ func TestExpiryOfACAIsReported(t *testing.T) {
 func TestHubThatRefusesIsReportedUntilItRelents(t *testing.T) {
 	h := newHub(t)
 	h.Authorize(func(kubetest.Request) bool { return false })
-	h.watch(config.Fleet{})
-	eventually.True(t, "the failure", func() bool { return h.failure.Load() != nil })
-	if err := *h.failure.Load(); !strings.Contains(err.Error(), "forbidden") || h.members.Load() != nil {
+	h.watch(config.Fleet{Secrets: config.FleetSecrets{Selector: "tier=gold"}, IssueCertificates: true})
+	eventually.True(t, "both watches to have failed", func() bool { return len(h.Server(0).Requests()) > 3 && h.failure.Load() != nil })
+	if err := *h.failure.Load(); strings.Count(err.Error(), "forbidden") != 1 || h.members.Load() != nil {
 		t.Errorf("got %v, and members %v", err, h.members.Load())
 	}
 	h.Authorize(kubetest.Allowed)
