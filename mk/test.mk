@@ -20,9 +20,10 @@ test-unit: runtests ## Run the product's own tests, with the race detector if th
 
 # Packages run one at a time, since each may start several API servers, so they
 # are compiled first on all cores. Go's test cache cannot see the programs that
-# these tests run.
+# these tests run, which are fetched before any test's time starts to run.
 test-e2e: runtests ## Run the tests in test/: real servers, browsers, oracles
 	@$(GO) -C test list -export -deps -test ./... >/dev/null
+	@$(GO) -C test run ./cmd/programs
 	cd test && $(RUN_TESTS) -p 1 -count 1 -timeout 25m ./...
 
 runtests:

@@ -19,6 +19,16 @@ const (
 	New = "1.34.3"
 )
 
+// Older versions, each kept for what it lacks.
+const (
+	// WithoutLeases has neither identity leases nor aggregated discovery.
+	WithoutLeases = "1.25"
+	// WithoutSelector refuses the field selector spec.clusterIP on Services,
+	// which came with the next version, WithSelector.
+	WithoutSelector = "1.30"
+	WithSelector    = "1.31"
+)
+
 // ProgramsVariable is the environment variable that names a folder of programs
 // to prefer: <version>/kube-apiserver or <version>/bin/kube-apiserver, likewise
 // kubectl and the rest, and optionally etcd.
@@ -41,6 +51,20 @@ var (
 	//go:embed etcd/go.sum.txt
 	etcdGoSum string
 )
+
+// Install makes sure of etcd and of every version that this package names.
+func Install(ctx context.Context, progress io.Writer) error {
+	// Without servers, the minutes that etcd takes to build would be wasted.
+	if _, err := Program(ctx, New, "kube-apiserver", progress); err != nil {
+		return err
+	}
+	_, err := Etcd(ctx, progress)
+	for _, version := range []string{Old, WithSelector, WithoutSelector, WithoutLeases} {
+		_, next := Program(ctx, version, "kube-apiserver", progress)
+		err = errors.Join(err, next)
+	}
+	return err
+}
 
 // Program returns the path of kubectl, kubeadm, kube-controller-manager or
 // another program of a Kubernetes version. It looks in the folder that

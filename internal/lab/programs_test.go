@@ -60,6 +60,20 @@ func TestAFailedInstallLeavesNothingAndAGoodOneIsKept(t *testing.T) {
 	}
 }
 
+func TestInstallGoesOnPastAVersionThatCannotBeHad(t *testing.T) {
+	bareMachine(t, `case "$*" in *=`+Old+`*) echo withdrawn; exit 1;; esac; /bin/mkdir -p "$5/bin" && : > "$5/bin/kube-apiserver"`)
+	writeProgram(t, filepath.Join(os.Getenv(ProgramsVariable), "etcd"), "")
+	if err := Install(t.Context(), io.Discard); err == nil || !strings.Contains(err.Error(), "withdrawn") {
+		t.Errorf("got %v", err)
+	}
+	t.Setenv("PATH", t.TempDir())
+	for _, version := range []string{New, WithSelector, WithoutSelector, WithoutLeases} {
+		if _, err := Program(t.Context(), version, "kube-apiserver", io.Discard); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
 func TestEtcdIsPinnedToItsVersion(t *testing.T) {
 	pin := etcdModule + " v" + etcdVersion
 	if !strings.Contains(etcdGoMod, pin) || !strings.Contains(etcdGoSum, pin+" h1:") {

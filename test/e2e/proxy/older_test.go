@@ -13,7 +13,7 @@ import (
 // Both versions serve Services, but only 1.31 knows the selector that its
 // kubelet lists them with.
 func TestANewClientsFieldSelectorAvoidsTheOldServer(t *testing.T) {
-	w := newWorld(t, lab.Versions("1.30", "1.31"))
+	w := newWorld(t, lab.Versions(lab.WithoutSelector, lab.WithSelector))
 	harness.Must(t, w.Start(t.Context()))
 	w.serve(t, harness.Config(w.Lab), 2)
 	plain := harness.NewRoundRobin(w.Set, w.Servers[0].Address, w.Servers[1].Address)
@@ -21,7 +21,7 @@ func TestANewClientsFieldSelectorAvoidsTheOldServer(t *testing.T) {
 
 	failures := func(address string) (n int) {
 		k := w.kubectlFor(t, address, keys.Admin())
-		k.Program = harness.KubeProgram(t, "1.31", "kubectl")
+		k.Program = harness.KubeProgram(t, lab.WithSelector, "kubectl")
 		for range 10 {
 			if _, err := k.Try(t.Context(), "", "get", "--raw", "/api/v1/services?fieldSelector=spec.clusterIP!=None"); err != nil {
 				if n++; !strings.Contains(err.Error(), "spec.clusterIP\" is not a known field selector") {
@@ -45,10 +45,10 @@ func TestANewClientsFieldSelectorAvoidsTheOldServer(t *testing.T) {
 }
 
 func TestAServerWithoutLeasesOrAggregatedDiscovery(t *testing.T) {
-	w := newWorld(t, lab.Versions("1.25"))
+	w := newWorld(t, lab.Versions(lab.WithoutLeases))
 	harness.Must(t, w.Start(t.Context()))
 	w.serve(t, harness.Config(w.Lab), 1)
-	for _, version := range []string{"1.25", lab.New} {
+	for _, version := range []string{lab.WithoutLeases, lab.New} {
 		t.Run("kubectl "+version, func(t *testing.T) {
 			direct, proxied := w.kubectlFor(t, w.Servers[0].Address, keys.Admin()), w.kubectlFor(t, w.gateway.Address, keys.Caller{Cert: w.Admin})
 			direct.Program = harness.KubeProgram(t, version, "kubectl")
