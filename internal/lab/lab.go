@@ -109,7 +109,8 @@ func (l *Lab) prepare(ctx context.Context) error {
 	if err := l.writeCredentials(); err != nil {
 		return err
 	}
-	shared, err := l.reserve("127.0.0.1")
+	// Held on every address, since each server will ask for it on its own.
+	shared, err := l.reserve("0.0.0.0")
 	if err != nil {
 		return err
 	}
