@@ -3,6 +3,7 @@ package listener
 import (
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/policyhost/policyhost/host/internal/refuse"
 )
@@ -14,9 +15,8 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request) {
 	limits := &s.options.Limits
 	if c.surplus {
 		w.Header().Set("Connection", "close")
-		w.Header().Set("Retry-After", "1")
-		refuse.With(w, http.StatusTooManyRequests,
-			fmt.Sprintf("the gateway has reached its limit of %d connections (limits.%s)", limits.MaxConnections, limitConnections))
+		refuse.ForNow(w, http.StatusTooManyRequests,
+			fmt.Sprintf("the gateway has reached its limit of %d connections (limits.%s)", limits.MaxConnections, limitConnections), time.Second)
 		return
 	}
 	if size := headerBytes(r); size > limits.MaxHeaderBytes {

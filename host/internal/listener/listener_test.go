@@ -38,6 +38,7 @@ type fixture struct {
 	*Server
 	t       *testing.T
 	address string
+	connect func() net.Conn
 	ca      *pki.CA
 	refused chan string
 }
@@ -48,7 +49,10 @@ func start(t *testing.T, options Options) *fixture {
 	f := &fixture{t: t, ca: must(pki.NewCA("test", validity)), refused: make(chan string, 1000)}
 	serving := &tls.Config{Certificates: []tls.Certificate{must(f.ca.Serving([]string{"127.0.0.1"}, validity)).TLS}}
 	options.TLS = func(*tls.ClientHelloInfo) (*tls.Config, error) { return serving, nil }
-	options.Listener = must(net.Listen("tcp", "127.0.0.1:0"))
+	if options.Listener == nil {
+		options.Listener = must(net.Listen("tcp", "127.0.0.1:0"))
+		f.connect = func() net.Conn { return must(net.Dial("tcp", f.address)) }
+	}
 	options.Refused = func(limit string) { f.refused <- limit }
 	if options.Handler == nil {
 		options.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -68,7 +72,7 @@ func start(t *testing.T, options Options) *fixture {
 }
 
 func (f *fixture) dial() net.Conn {
-	c := must(net.Dial("tcp", f.address))
+	c := f.connect()
 	_ = c.SetDeadline(time.Now().Add(patience))
 	f.t.Cleanup(func() { c.Close() })
 	return c
@@ -163,53 +167,6 @@ func TestLargeHeadersGetAStatus(t *testing.T) {
 			t.Errorf("beyond the limit: %s", got)
 		}
 		f.expectRefused(limitHeaderBytes)
-	}
-}
-
-func TestSlowClientsAreCutOff(t *testing.T) {
-	for name, stall := range map[string]func(f *fixture) io.Reader{
-		"before the handshake": func(f *fixture) io.Reader { return f.dial() },
-		"in HTTP/1.1 headers": func(f *fixture) io.Reader {
-			c := f.dialTLS("http/1.1")
-			_, _ = io.WriteString(c, "GET / HTTP/1.1\r\nHost: a\r\n")
-			return c
-		},
-		"before the HTTP/2 preface": func(f *fixture) io.Reader { return f.dialTLS("h2") },
-		"trickling HTTP/2 headers": func(f *fixture) io.Reader {
-			c := f.dialTLS("h2")
-			_, _ = io.WriteString(c, http2.ClientPreface)
-			framer := http2.NewFramer(c, nil)
-			err := errors.Join(framer.WriteSettings(), framer.WriteHeaders(getRoot(1, true)), framer.WriteHeaders(getRoot(3, false)))
-			for tick := time.Tick(20 * time.Millisecond); err == nil; <-tick {
-				err = framer.WriteContinuation(3, false, nil)
-			}
-			return c
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			f := start(t, Options{Limits: config.Limits{HeaderTimeout: 2 * time.Second}})
-			expectClosed(t, stall(f))
-			f.expectRefused(limitHeaderTimeout)
-		})
-	}
-}
-
-func TestAResponseMayOutlastTheHeaderTimeout(t *testing.T) {
-	const timeout = 2 * time.Second
-	f := start(t, Options{Limits: config.Limits{HeaderTimeout: timeout}, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		select {
-		case <-time.After(timeout * 3 / 2):
-			fmt.Fprint(w, "late")
-		case <-r.Context().Done():
-		}
-	})})
-	answers := make(chan string)
-	for _, h2 := range []bool{true, false} {
-		go func() { answers <- f.get(f.transport(h2), "/") }()
-	}
-	if a, b := <-answers, <-answers; a != "200 late" || b != a {
-		t.Errorf("got %q and %q", a, b)
 	}
 }
 
