@@ -84,7 +84,7 @@ func TestWatchReportsEachChangeOfContentOnce(t *testing.T) {
 				publish(t, filepath.Dir(path), "..v1", "old")
 				check(t, os.Symlink("..data/key", path))
 				calls := 0
-				background(t, func(ctx context.Context) { Watch(ctx, nil, []string{path}, func() { calls++ }) })
+				background(t, func(ctx context.Context) { NewWatcher(path).Run(ctx, nil, func() { calls++ }) })
 				pass(10 * pollInterval)
 				tc.edit(t, path)
 				pass(2 * rereadEvery * pollInterval)

@@ -30,22 +30,13 @@ const (
 	rereadEvery = 60
 )
 
-// Watch calls changed whenever the content of any of paths has changed, which
-// includes appearing and vanishing. It blocks until ctx ends. A nil clock is
-// the real one.
-//
-// A change made between the caller's own reading and this call goes unseen.
-// Where that matters, call NewWatcher before reading.
-func Watch(ctx context.Context, clk clock.Clock, paths []string, changed func()) {
-	NewWatcher(paths...).Run(ctx, clk, changed)
-}
-
 // Watcher remembers the content of some files.
 type Watcher struct {
 	files []watched
 }
 
-// NewWatcher notes the present content of paths.
+// NewWatcher notes the present content of paths. Call it before reading them,
+// or a change in between goes unseen.
 func NewWatcher(paths ...string) *Watcher {
 	w := &Watcher{files: make([]watched, len(paths))}
 	for i, path := range paths {
@@ -57,7 +48,8 @@ func NewWatcher(paths ...string) *Watcher {
 	return w
 }
 
-// Run is Watch, for the changes since NewWatcher.
+// Run calls changed whenever the content of any file has changed, which includes
+// appearing and vanishing. It blocks until ctx ends. A nil clock is the real one.
 func (w *Watcher) Run(ctx context.Context, clk clock.Clock, changed func()) {
 	if clk == nil {
 		clk = clock.RealClock{}
