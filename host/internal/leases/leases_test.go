@@ -1,7 +1,6 @@
 package leases_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -12,10 +11,10 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
-	"k8s.io/apimachinery/pkg/util/wait"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/policyhost/policyhost/abi"
+	"github.com/policyhost/policyhost/host/internal/eventually"
 	"github.com/policyhost/policyhost/host/internal/kube"
 	"github.com/policyhost/policyhost/host/internal/kubetest"
 	"github.com/policyhost/policyhost/host/internal/leases"
@@ -66,9 +65,13 @@ func start(t *testing.T, prepare func(*fixture)) *fixture {
 		Clock:   f.clock,
 	}))
 	var running sync.WaitGroup
-	t.Cleanup(running.Wait)
+	t.Cleanup(func() {
+		if running.Wait(); t.Failed() {
+			t.Logf("leases: %+v", f.List())
+		}
+	})
 	running.Go(func() { f.Tracker.Run(t.Context()) })
-	f.eventually("it has synced", func() bool { return f.Synced() && f.changes.Load() > 0 })
+	eventually.True(t, "the first verdicts", func() bool { return f.Synced() && f.changes.Load() > 0 })
 	return f
 }
 
@@ -91,17 +94,9 @@ func (f *fixture) write(name string) {
 // renew renews a lease and waits until the tracker has seen that.
 func (f *fixture) renew(name string) {
 	f.write(name)
-	f.eventually("the renewal is seen", func() bool {
+	eventually.True(f.T, "the renewal of "+name, func() bool {
 		return slices.ContainsFunc(f.List(), func(l leases.Lease) bool { return l.Name == name && l.RenewTime.Equal(f.clock.Now()) })
 	})
-}
-
-func (f *fixture) eventually(what string, holds func() bool) {
-	f.Helper()
-	if wait.PollUntilContextTimeout(f.Context(), time.Millisecond, time.Minute, true,
-		func(context.Context) (bool, error) { return holds(), nil }) != nil {
-		f.Fatalf("gave up waiting until %s; leases: %+v", what, f.List())
-	}
 }
 
 func (f *fixture) valid() string {
@@ -116,7 +111,7 @@ func (f *fixture) valid() string {
 
 func (f *fixture) becomeValid(names string) {
 	f.Helper()
-	f.eventually("the valid leases are "+names, func() bool { return f.valid() == names })
+	eventually.True(f.T, "the valid leases to be "+names, func() bool { return f.valid() == names })
 }
 
 func TestName(t *testing.T) {
@@ -171,7 +166,7 @@ func TestChangedIsCalledForAllButRenewals(t *testing.T) {
 		}
 		change()
 		want++
-		f.eventually("the change is reported", func() bool { return f.changes.Load() >= want })
+		eventually.True(t, "the change to be reported", func() bool { return f.changes.Load() >= want })
 		if got := f.changes.Load(); got != want {
 			t.Fatalf("%d calls, want %d", got, want)
 		}
@@ -205,7 +200,7 @@ func TestAStalledInformerEjectsNobody(t *testing.T) {
 
 func TestExpiryNeedsNoEvent(t *testing.T) {
 	f := start(t, with("a"))
-	f.eventually("the lease expires", func() bool {
+	eventually.True(t, "the lease to expire", func() bool {
 		f.clock.Step(10 * time.Minute)
 		return f.valid() == ""
 	})
