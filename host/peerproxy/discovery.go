@@ -2,6 +2,7 @@ package peerproxy
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -68,10 +69,18 @@ func (u *union) view(r *http.Request) *catalog.View {
 	return u.merged
 }
 
-// inProcess is a transport to a handler.
+// inProcess is a transport to a handler. As a server would, it gives every
+// request a body and survives a panic: it may run on a goroutine of Fetch's own.
 type inProcess struct{ handler http.Handler }
 
-func (t inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
+func (t inProcess) RoundTrip(r *http.Request) (_ *http.Response, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the local handler panicked: %v", cause)
+		}
+	}()
+	r = r.Clone(r.Context())
+	r.Body, r.RequestURI = http.NoBody, r.URL.RequestURI()
 	w := &recorder{header: http.Header{}, code: http.StatusOK}
 	t.handler.ServeHTTP(w, r)
 	return &http.Response{StatusCode: w.code, Header: w.header, Body: io.NopCloser(&w.Buffer), Request: r}, nil

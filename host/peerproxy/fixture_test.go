@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
-	"k8s.io/apimachinery/pkg/util/wait"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/policyhost/policyhost/host/internal/eventually"
 	"github.com/policyhost/policyhost/host/internal/kubetest"
 	"github.com/policyhost/policyhost/host/peerproxy"
 	"github.com/policyhost/policyhost/internal/lab/keys"
@@ -61,6 +61,7 @@ func (f *fixture) build() *fixture {
 	if f.proxy, err = peerproxy.New(f.options); err != nil {
 		f.Fatal(err)
 	}
+	f.proxy.WaitLonger()
 	f.handler = authenticated(f.proxy.WrapHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set(kubetest.ServedBy, local)
 		http.NotFound(w, r)
@@ -113,18 +114,9 @@ func (f *fixture) want(path string, code int, by string, headers ...string) {
 	}
 }
 
-func (f *fixture) eventually(what string, holds func() bool) {
-	f.Helper()
-	err := wait.PollUntilContextTimeout(f.Context(), 5*time.Millisecond, time.Minute, true,
-		func(context.Context) (bool, error) { return holds(), nil })
-	if err != nil {
-		f.Fatalf("waiting until %s: %v", what, err)
-	}
-}
-
 func (f *fixture) becomes(path string, code int) {
 	f.Helper()
-	f.eventually(path+" gets "+http.StatusText(code), func() bool { return f.do(http.MethodGet, path, "").Code == code })
+	eventually.True(f.T, path+" to get "+http.StatusText(code), func() bool { return f.do(http.MethodGet, path, "").Code == code })
 }
 
 // intercept has every peer handle the requests for deviceclasses with h.

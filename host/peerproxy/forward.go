@@ -168,7 +168,7 @@ func (f *failover) skewed(peer *peer, resp *http.Response) bool {
 	if namesObject(body) {
 		return false
 	}
-	if !f.proxy.await(resp.Request.Context(), fetchTimeout, peer.refetch()) {
+	if !f.proxy.await(resp.Request.Context(), f.proxy.fetchTimeout, peer.refetch()) {
 		return true
 	}
 	s := peer.state()

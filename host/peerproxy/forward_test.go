@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"github.com/policyhost/policyhost/host/internal/eventually"
 	"github.com/policyhost/policyhost/host/internal/kubetest"
 )
 
@@ -137,7 +138,7 @@ func TestAWriteThatWasNotSentMovesOnWithItsBody(t *testing.T) {
 		next.ServeHTTP(w, r)
 	})
 	f.run().want(nobodys, 404, local)
-	f.eventually("the connection is closed", func() bool { return f.Server(1).Connections() == 0 })
+	eventually.True(t, "the connection to close", func() bool { return f.Server(1).Connections() == 0 })
 	f.Server(1).Kill()
 	for i := range 20 {
 		if w := f.do(http.MethodPost, deviceClasses, fmt.Sprintf(`{"metadata":{"name":"gpu-%d"}}`, i)); w.Code != 201 {
@@ -167,7 +168,7 @@ policyhost_peerproxy_rerouted_requests_total{code="404",group="resource.k8s.io",
 		"policyhost_peerproxy_errors_total", "policyhost_peerproxy_rerouted_requests_total"); err != nil {
 		t.Error(err)
 	}
-	f.eventually("a sync error is counted", func() bool {
+	eventually.True(t, "a sync error to be counted", func() bool {
 		return testutil.CollectAndCount(f.proxy.Collector(), "policyhost_peerproxy_discovery_sync_errors_total") == 1
 	})
 }

@@ -15,7 +15,6 @@ import (
 
 const (
 	localInterval     = 30 * time.Minute
-	fetchTimeout      = 5 * time.Second
 	maxDiscoveryBytes = 64 << 20
 
 	// extensionGrace is how long after its deletion a CRD or an aggregated API
@@ -56,7 +55,7 @@ func (p *Proxy) RunLocalDiscoveryCacheSync(ctx context.Context) error {
 }
 
 func (p *Proxy) loadLocal(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	ctx, cancel := context.WithTimeout(ctx, p.fetchTimeout)
 	defer cancel()
 	document, err := catalog.Fetch(ctx, p.localTransport, p.localURL, p.local.Load(), maxDiscoveryBytes)
 	if err != nil {

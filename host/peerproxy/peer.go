@@ -43,6 +43,7 @@ type peer struct {
 type peerState struct {
 	listing
 	document *catalog.Document
+	changing bool      // it has shown other discovery, which is not believed yet
 	up       bool      // the last fetch, and every request since, was answered
 	seen     time.Time // when it was last up, or first listed
 	checked  time.Time // when the last finished fetch began
@@ -118,6 +119,16 @@ func (p *peer) begin(now time.Time) chan<- struct{} {
 	return done
 }
 
+// end records the outcome of a fetch, which has no document if it failed.
+func (p *peer) end(document *catalog.Document, now time.Time) {
+	p.update(func(s *peerState) {
+		s.up, s.checked, s.fetching = document != nil, s.fetching, time.Time{}
+		if s.up {
+			s.document, s.changing, s.seen = document, false, now
+		}
+	})
+}
+
 // follow fetches a peer's discovery until ctx ends. A routine fetch waits for
 // one of the slots. One that was asked for does not, or a frozen peer could
 // hold up the requests for all others.
@@ -135,7 +146,8 @@ func (p *Proxy) follow(ctx context.Context, peer *peer, slots chan struct{}) {
 			}
 		}
 		done, delay := peer.begin(p.opts.Clock.Now()), pollInterval
-		if err := p.fetch(ctx, peer); err == nil {
+		document, err := p.fetch(ctx, peer)
+		if err == nil {
 			retry = firstRetry
 		} else if ctx.Err() == nil {
 			if retry == firstRetry {
@@ -145,7 +157,9 @@ func (p *Proxy) follow(ctx context.Context, peer *peer, slots chan struct{}) {
 			delay, retry = retry, min(2*retry, pollInterval)
 		}
 		release()
+		// Whoever sees this fetch's outcome can count on the next being scheduled.
 		timer := p.opts.Clock.NewTimer(delay)
+		peer.end(document, p.opts.Clock.Now())
 		close(done)
 		select {
 		case <-peer.wake:
@@ -160,29 +174,21 @@ func (p *Proxy) follow(ctx context.Context, peer *peer, slots chan struct{}) {
 	}
 }
 
-func (p *Proxy) fetch(ctx context.Context, peer *peer) (err error) {
-	var document *catalog.Document
-	if s := peer.state(); s.address != "" {
-		document, err = p.readDiscovery(ctx, "https://"+s.address, s.document)
+// fetch returns a peer's discovery, or nothing if it has no address.
+func (p *Proxy) fetch(ctx context.Context, peer *peer) (*catalog.Document, error) {
+	s := peer.state()
+	if s.address == "" {
+		return nil, nil
 	}
-	now := p.opts.Clock.Now()
-	peer.update(func(s *peerState) {
-		s.up, s.checked, s.fetching = document != nil, s.fetching, time.Time{}
-		if s.up {
-			s.document, s.seen = document, now
-		}
-	})
-	return err
-}
-
-func (p *Proxy) readDiscovery(ctx context.Context, url string, previous *catalog.Document) (*catalog.Document, error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	url, previous := "https://"+s.address, s.document
+	ctx, cancel := context.WithTimeout(ctx, p.fetchTimeout)
 	defer cancel()
 	rt := transport.NewAuthProxyRoundTripper(user.APIServerUser, "", []string{user.AllAuthenticated}, nil, p.transports.plain)
 	document, err := catalog.Fetch(ctx, rt, url, previous, maxDiscoveryBytes)
 	if err != nil || document == previous {
 		return document, err
 	}
+	peer.update(func(s *peerState) { s.changing = true })
 	// A server that is starting lists only some of its APIs, so news counts only
 	// if it is read after /readyz has passed. A server need not have that route.
 	if err := kube.New(url, rt).Get(ctx, "/readyz", nil); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {

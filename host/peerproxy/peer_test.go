@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/policyhost/policyhost/host/discovery"
+	"github.com/policyhost/policyhost/host/internal/eventually"
 	"github.com/policyhost/policyhost/host/internal/kubetest"
 )
 
@@ -37,10 +38,8 @@ func TestPeersAreRefetchedWithNoRequestToPromptIt(t *testing.T) {
 	f.becomes("/apis/holder.example.test", 200)
 
 	add("timer.example.test")
-	f.eventually("a poll has seen the new group", func() bool {
-		f.clock.Step(100 * time.Millisecond)
-		return f.do(http.MethodGet, "/apis/timer.example.test", "").Code == 200
-	})
+	f.clock.Step(10 * time.Second)
+	f.becomes("/apis/timer.example.test", 200)
 }
 
 func TestAPeerThatLetsAFetchHangIsPassedOver(t *testing.T) {
@@ -56,10 +55,10 @@ func TestAPeerThatLetsAFetchHangIsPassedOver(t *testing.T) {
 		<-r.Context().Done()
 	})
 	f.clock.Step(10 * time.Second)
-	f.eventually("a fetch hangs", hanging.Load)
+	eventually.True(t, "a fetch to hang", hanging.Load)
 	f.clock.Step(time.Second)
 	streak := 0
-	f.eventually("the other peer gets every request", func() bool {
+	eventually.True(t, "the other peer to get every request", func() bool {
 		if streak++; f.do(http.MethodGet, deviceClasses, "").Header().Get(kubetest.ServedBy) != "cp-3" {
 			streak = 0
 		}

@@ -21,6 +21,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
@@ -82,6 +83,7 @@ type Proxy struct {
 	localURL       string
 	localTransport http.RoundTripper
 	transports     transports
+	fetchTimeout   time.Duration
 	metrics        metrics
 
 	leases        *leases.Tracker
@@ -114,6 +116,7 @@ func New(opts Options) (*Proxy, error) {
 	p := &Proxy{
 		opts:          opts,
 		transports:    newTransports(opts.PeerTLS),
+		fetchTimeout:  5 * time.Second,
 		metrics:       newMetrics(),
 		leasesChanged: make(chan struct{}, 1),
 		localSynced:   make(chan struct{}),

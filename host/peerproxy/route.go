@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -94,17 +95,18 @@ func (p *Proxy) choose(t target) choice {
 	now := p.opts.Clock.Now()
 	for _, peer := range *p.peers.Load() {
 		s := peer.state()
-		usable := s.member && s.address != "" && !s.retired(now)
+		reachable := s.address != "" && !s.retired(now)
 		if !t.in(s.remembered(now)) {
 			_, stale := s.document.GroupVersion(t.Group, t.Version)
-			c.uncertain = c.uncertain || usable && (s.document == nil || stale)
+			c.uncertain = c.uncertain || reachable && (s.document == nil || s.changing || stale)
 			continue
 		}
 		c.exists = true
 		switch {
-		case usable && s.answering(now):
+		case !reachable || !s.member:
+		case s.answering(now):
 			c.peers = append(c.peers, peer)
-		case usable:
+		default:
 			lastResort = append(lastResort, peer)
 		}
 	}
@@ -140,8 +142,9 @@ func (p *Proxy) proxiedAlready(r *http.Request) bool {
 // writeUnavailable answers 503. client-go repeats a request that is given a
 // Retry-After, so that is only for those which cannot have taken effect.
 func writeUnavailable(w http.ResponseWriter, retry bool, message string) {
+	var wait time.Duration
 	if retry {
-		w.Header().Set("Retry-After", "1")
+		wait = time.Second
 	}
-	refuse.With(w, http.StatusServiceUnavailable, message)
+	refuse.ForNow(w, http.StatusServiceUnavailable, message, wait)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/host/discovery"
+	"github.com/policyhost/policyhost/host/internal/eventually"
 	"github.com/policyhost/policyhost/host/internal/kubetest"
 	"github.com/policyhost/policyhost/host/peerproxy"
 	"github.com/policyhost/policyhost/internal/lab/keys"
@@ -64,7 +65,7 @@ func TestRouting(t *testing.T) {
 func TestRequestsSpreadOverPeers(t *testing.T) {
 	f := newFixture(t, "1.33.4", "1.34.3", "1.34.3").run()
 	seen := map[string]bool{}
-	f.eventually("both peers have answered", func() bool {
+	eventually.True(t, "an answer from each peer", func() bool {
 		seen[f.do(http.MethodGet, deviceClasses, "").Header().Get(kubetest.ServedBy)] = true
 		return seen["cp-2"] && seen["cp-3"]
 	})
@@ -148,6 +149,30 @@ func TestNo404WhileAPeerIsUnknown(t *testing.T) {
 	f.want(nobodys, 404, local)
 }
 
+func TestNo404WhileAnExcludedPeerIsUnknown(t *testing.T) {
+	f := newFixture(t, "1.33.4", "1.34.3")
+	f.options.Decider = deciderFunc(func(*abi.LeaseRequest) abi.LeaseReply { return abi.LeaseReply{} })
+	f.Server(1).SetReady(false)
+	f.run().want(deviceClasses, 503, "")
+
+	f.clock.Step(5 * time.Minute)
+	f.want(deviceClasses, 404, local)
+}
+
+func TestNo404WhileAnUpgradedPeerIsStarting(t *testing.T) {
+	f := newFixture(t, "1.33.4", "1.33.4").run()
+	f.want(deviceClasses, 404, local)
+	f.Server(1).SetReady(false)
+	f.Server(1).AddAPIs(kubetest.DefaultAPIs("1.34.3")...)
+	f.clock.Step(2 * time.Second)
+	f.want(deviceClasses, 503, "")
+
+	f.Server(1).SetReady(true)
+	f.clock.Step(2 * time.Second)
+	f.becomes(deviceClasses, 200)
+	f.want(nobodys, 404, local)
+}
+
 func TestADeadPeerIsRememberedThenForgotten(t *testing.T) {
 	f := newFixture(t, "1.33.4", "1.34.3").run()
 	f.handler = authenticated(f.proxy.WrapHandler(f.proxy.WrapDiscovery(discovery.NewManager())))
@@ -182,7 +207,7 @@ func TestA404FromAPeerThatHasChangedIsNotPassedOn(t *testing.T) {
 	f := newFixture(t, "1.33.4", "1.34.3", "1.34.3").run()
 	f.want(nobodys, 404, local) // so both are known
 	f.Server(1).RemoveAPIs(kubetest.API{Group: "resource.k8s.io", Version: "v1", Resource: "deviceclasses"})
-	f.eventually("the changed peer has been tried", func() bool {
+	eventually.True(t, "the changed peer to be tried", func() bool {
 		f.want(deviceClasses, 200, "cp-3")
 		return len(f.Server(1).RequestsFor(deviceClasses)) > 0
 	})
@@ -287,4 +312,22 @@ func TestDiscoveryIsTheUnionUnlessNoPeerIsAskedFor(t *testing.T) {
 	if lists(accept, "example.test") {
 		t.Error("a group just removed is still listed")
 	}
+}
+
+// httputil.ReverseProxy, for one, panics when an extension server hangs up.
+func TestALocalListThatPanicsFailsOnlyItself(t *testing.T) {
+	f := newFixture(t, "1.33.4", "1.34.3").run()
+	f.want(deviceClasses, 200, "cp-2")
+	manager := discovery.NewManager()
+	manager.AddGroupVersion("example.test", apidiscoveryv2.APIVersionDiscovery{Version: "v1"})
+	f.handler = f.proxy.WrapDiscovery(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Body.Close()
+		if r.URL.Path == "/apis/example.test/v1" {
+			panic(http.ErrAbortHandler)
+		}
+		r.Header.Del("Accept") // legacy discovery has a list for each version
+		manager.ServeHTTP(w, r)
+	}))
+	f.want("/apis/example.test", 200, "")
+	f.want("/apis/resource.k8s.io/v1", 200, "")
 }
