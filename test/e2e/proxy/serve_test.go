@@ -115,7 +115,7 @@ func (w *world) testLimits(t *testing.T) {
 }
 
 func (w *world) testDrain(t *testing.T) {
-	const spread = 4 * time.Second
+	const spread = 10 * time.Second // longer than a stall, after which all would end at once
 	maps := w.namespace(t, "drain")
 	g := serve(t, harness.Config(w.Lab)+fmt.Sprintf("shutdown: {watchSpread: %s, timeout: %s}\n", spread, harness.Patience), 2)
 	watches := w.openWatches(t, g.URL()+maps, 40)
@@ -149,7 +149,7 @@ func (w *world) testDrain(t *testing.T) {
 		})
 	}
 	harness.Must(t, ending.Wait())
-	if slices.SortFunc(ended, time.Time.Compare); ended[len(ended)-1].Sub(ended[0]) < spread/8 {
+	if slices.SortFunc(ended, time.Time.Compare); ended[len(ended)-1].Sub(ended[0]) < spread/20 {
 		t.Errorf("all watches ended within %s", ended[len(ended)-1].Sub(ended[0]))
 	}
 	if _, err := g.AdminGet(t.Context(), "/readyz"); err == nil || !strings.Contains(err.Error(), "503") {

@@ -97,6 +97,7 @@ func TestBothGive503ForAPeerWithNoAddress(t *testing.T) {
 
 func TestIdentityIsAlikeButOnlyOursSurvivesAnUpgrade(t *testing.T) {
 	p := newPair(t, newCluster(t, "1.33.4", "1.34.3"), 1)
+	p.settles(deviceClasses, outcome{200, "cp-2"}, outcome{200, "cp-2"})
 	seen := func(h http.Handler, headers ...string) kubetest.User {
 		front := httptest.NewServer(authenticated(h))
 		defer front.Close()
