@@ -197,6 +197,10 @@ func (s *Server) defaultFlags(v *version.Version) []string {
 	if v.Minor() >= 33 {
 		flags = append(flags, "--requestheader-uid-headers=X-Remote-Uid")
 	}
+	if v.Minor() >= 25 {
+		// By default a server is unready whenever a busy machine keeps etcd waiting for 2 s.
+		flags = append(flags, "--etcd-healthcheck-timeout=30s", "--etcd-readycheck-timeout=30s")
+	}
 	return flags
 }
 

@@ -11,6 +11,10 @@ import (
 	"github.com/policyhost/policyhost/internal/lab/keys"
 )
 
+// PatientProbes is a policies key for a test that freezes no server. By default,
+// one that a busy machine starves for 2 s is ejected and its watches are ended.
+const PatientProbes = "policies: {health: {settings: {backend: {timeout: 1m}}}}\n"
+
 // Config returns the configuration of a gateway in front of all of a lab's
 // servers. It ends inside the one cluster, named lab, so append keys indented by
 // four for that cluster, and then any top-level ones.

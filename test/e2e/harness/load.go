@@ -18,7 +18,8 @@ type LoadOptions struct {
 	URLs []string
 	// Workers defaults to 4.
 	Workers int
-	// Timeout bounds one request. The default is 30s.
+	// Timeout bounds one request, not counting time in which the whole machine
+	// stood still. The default is 30s.
 	Timeout time.Duration
 	// Pause is each worker's rest between requests. The default is 10ms.
 	Pause time.Duration
@@ -76,7 +77,7 @@ func StartLoad(ctx context.Context, options LoadOptions) *Load {
 }
 
 func (l *Load) read(ctx context.Context, options LoadOptions, url string) {
-	limited, cancel := context.WithTimeout(ctx, cmp.Or(options.Timeout, 30*time.Second))
+	limited, cancel := withRunningTimeout(ctx, cmp.Or(options.Timeout, 30*time.Second))
 	defer cancel()
 	start := time.Now()
 	reply, err := Send(limited, options.Client, http.MethodGet, url, "")
@@ -97,6 +98,24 @@ func (l *Load) read(ctx context.Context, options LoadOptions, url string) {
 	}
 	close(l.answered)
 	l.answered = make(chan struct{})
+}
+
+// withRunningTimeout counts ticks, which a process that is not running misses.
+func withRunningTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	const ticks = 50
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		tick := time.Tick(timeout / ticks)
+		for range ticks {
+			select {
+			case <-tick:
+			case <-ctx.Done():
+				return
+			}
+		}
+		cancel(fmt.Errorf("no answer within %s", timeout))
+	}()
+	return ctx, func() { cancel(nil) }
 }
 
 // Await returns when n more requests have ended, or the load has.

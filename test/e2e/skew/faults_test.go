@@ -27,7 +27,10 @@ func (c *cluster) load(t *testing.T, timeout time.Duration, paths ...string) *ha
 	return load
 }
 
-func losingAServerFailsNoRead(t *testing.T, c *cluster) {
+func losingAServerFailsNoRead(t *testing.T, shared *cluster) {
+	// The default probes are what must find a frozen server in time.
+	c := *shared
+	c.gateway = harness.Serve(t, harness.Config(c.Lab))
 	// Each signal has its own victim, since the gateway is slow to trust a server
 	// that keeps failing.
 	for i, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL, syscall.SIGSTOP} {
