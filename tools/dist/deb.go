@@ -10,12 +10,13 @@ import (
 	"strings"
 )
 
+// passwd has useradd, and procps the kill with which the unit reloads.
 const control = `Package: policyhost
 Version: %s
 Architecture: %s
 Maintainer: The policyhost project
 Installed-Size: %d
-Depends: passwd
+Depends: passwd, procps
 Recommends: ca-certificates
 Section: net
 Priority: optional
@@ -30,7 +31,7 @@ func (r release) debianPackage(binary []byte, goarch string) ([]byte, error) {
 	data := r.newTree()
 	data.add("usr/bin/policyhost", 0o755, binary)
 	data.copy(conffile, "deploy/debian/config.yaml")
-	data.copy("lib/systemd/system/policyhost.service", "deploy/debian/policyhost.service")
+	data.copy("usr/lib/systemd/system/policyhost.service", "deploy/debian/policyhost.service")
 	data.copy("usr/share/doc/policyhost/copyright", "LICENSE")
 	for _, folder := range []string{"docs", "deploy/monitoring", "deploy/kubeadm"} {
 		data.copy("usr/share/doc/policyhost/"+folder, folder)

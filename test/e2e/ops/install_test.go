@@ -31,7 +31,7 @@ func (w world) testPackage(t *testing.T, deb string) {
 	write(t, w.Serving.CertPEM, root, "etc/policyhost/server.crt")
 	write(t, w.Serving.KeyPEM, root, "etc/policyhost/server.key")
 	write(t, read(t, w.Servers[0].Kubeconfig), root, "etc/policyhost/kubeconfig")
-	unit := read(t, root, "lib/systemd/system/policyhost.service")
+	unit := read(t, root, "usr/lib/systemd/system/policyhost.service")
 	check := strings.Fields(strings.ReplaceAll(string(regexp.MustCompile(`ExecReload=(.*)`).FindSubmatch(unit)[1]), "/etc/", "etc/"))
 	run(t, root, "env", append([]string{"POLICYHOST_STATE_DIR=" + t.TempDir(), root + check[0]}, check[1:]...)...)
 
