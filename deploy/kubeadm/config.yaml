@@ -4,7 +4,8 @@ listen: ":8443" # the port of kubeadm's controlPlaneEndpoint
 admin: {listen: "127.0.0.1:6446"}
 stateDir: /var/lib/policyhost
 
-# The gateway is up before kubeadm has written any of the files below.
+# Outside the static Pod, the gateway may start before kubeadm has written the
+# files below. The Pod mounts each of them, so name any other in both places.
 waitForFiles: true
 
 # kubeadm puts the controlPlaneEndpoint among this certificate's names.

@@ -38,12 +38,24 @@ spec:
         readOnlyRootFilesystem: true
         capabilities: {drop: [ALL]}
       volumeMounts:
-        # The whole folder, because a mount of one file would neither wait for
-        # kubeadm to write it nor follow its renewal.
-        - {name: kubernetes, mountPath: /etc/kubernetes, readOnly: true}
         - {name: state, mountPath: /var/lib/policyhost}
+        - {name: config, mountPath: /etc/kubernetes/policyhost, readOnly: true}
+        - {name: serving-cert, mountPath: /etc/kubernetes/pki/apiserver.crt, readOnly: true}
+        - {name: serving-key, mountPath: /etc/kubernetes/pki/apiserver.key, readOnly: true}
+        - {name: client-ca, mountPath: /etc/kubernetes/pki/ca.crt, readOnly: true}
+        - {name: front-proxy-cert, mountPath: /etc/kubernetes/pki/front-proxy-client.crt, readOnly: true}
+        - {name: front-proxy-key, mountPath: /etc/kubernetes/pki/front-proxy-client.key, readOnly: true}
+        - {name: admin-conf, mountPath: /etc/kubernetes/admin.conf, readOnly: true}
   volumes:
-    - name: kubernetes
-      hostPath: {path: /etc/kubernetes, type: Directory}
-    - name: state
-      hostPath: {path: /var/lib/policyhost, type: DirectoryOrCreate}
+    - {name: state, hostPath: {path: /var/lib/policyhost, type: DirectoryOrCreate}}
+    - {name: config, hostPath: {path: /etc/kubernetes/policyhost, type: Directory}}
+    # Single files, since their folder also holds the CAs' keys. kubeadm writes them
+    # before it starts the kubelet, and renews them in place. Never FileOrCreate:
+    # kubeadm would take an empty file for a broken certificate.
+    - {name: serving-cert, hostPath: {path: /etc/kubernetes/pki/apiserver.crt, type: File}}
+    - {name: serving-key, hostPath: {path: /etc/kubernetes/pki/apiserver.key, type: File}}
+    - {name: client-ca, hostPath: {path: /etc/kubernetes/pki/ca.crt, type: File}}
+    - {name: front-proxy-cert, hostPath: {path: /etc/kubernetes/pki/front-proxy-client.crt, type: File}}
+    - {name: front-proxy-key, hostPath: {path: /etc/kubernetes/pki/front-proxy-client.key, type: File}}
+    # Remove this one, and its mount, once config.yaml names another kubeconfig.
+    - {name: admin-conf, hostPath: {path: /etc/kubernetes/admin.conf, type: File}}

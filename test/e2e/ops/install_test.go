@@ -35,7 +35,7 @@ func (w world) testPackage(t *testing.T, deb string) {
 	check := strings.Fields(strings.ReplaceAll(string(regexp.MustCompile(`ExecReload=(.*)`).FindSubmatch(unit)[1]), "/etc/", "etc/"))
 	run(t, root, "env", append([]string{"POLICYHOST_STATE_DIR=" + t.TempDir(), root + check[0]}, check[1:]...)...)
 
-	g := w.serve(t, harness.GatewayOptions{Binary: binary, Config: harness.Config(w.Lab)})
+	g := w.serve(t, harness.GatewayOptions{Binary: binary})
 	w.assertHidesSkew(t, g, keys.Admin())
 	harness.Must(t, lineWith(run(t, root, binary, "status", "--admin", g.Admin), version, "is ready"))
 	harness.Must(t, g.Stop(t.Context()))
@@ -54,6 +54,6 @@ func (w world) testGoInstall(t *testing.T) {
 	}
 	run(t, clone, "env", "GOBIN="+bin, "go", "install", "./cmd/host")
 
-	g := w.serve(t, harness.GatewayOptions{Binary: filepath.Join(bin, "host"), Config: harness.Config(w.Lab)})
+	g := w.serve(t, harness.GatewayOptions{Binary: filepath.Join(bin, "host")})
 	w.assertHidesSkew(t, g, keys.Admin())
 }

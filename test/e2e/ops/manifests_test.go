@@ -6,15 +6,14 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/policyhost/policyhost/host/internal/status"
 	"github.com/policyhost/policyhost/host/test/e2e/harness"
@@ -40,18 +39,20 @@ func (w world) testChart(t *testing.T, image string) {
 		k.Run(t, "-n", namespace, "create", "secret", "tls", name, "--cert", stem+".crt", "--key", stem+".key")
 	}
 	k.Run(t, "-n", namespace, "create", "configmap", "kube-root-ca.crt", "--from-file", filepath.Join(w.PKI, "ca.crt"))
+	policies := map[string]any{"health": json.RawMessage(patientHealth)}
 	values := map[string]any{
 		"backends":           w.backends(),
 		"allowedAddresses":   []string{"127.0.0.0/24"},
 		"clientCertificates": map[string]any{"frontProxySecretName": "front-proxy"},
 		"configSource":       map[string]any{"trial": "1s"},
+		"policies":           policies,
 	}
 	k.Apply(t, template("policyhost", values), "--warnings-as-errors")
 
 	token := strings.TrimSpace(k.Run(t, "-n", namespace, "create", "token", "policyhost"))
 	account := harness.Client(t, w.Set, keys.Caller{Token: token})
 	schema := get[metav1.PartialObjectMetadata](t, k, "flowschema", "policyhost."+namespace)
-	w.awaitRights(t, account)
+	w.awaitRights(t, account, "/api/v1/namespaces/gateway/configmaps/policyhost-policies", "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices")
 	harness.Eventually(t, "the chart's FlowSchema to match", func() error {
 		uid := harness.Get(t, account, w.Servers[0].URL()+"/apis").Header.Get("X-Kubernetes-PF-FlowSchema-UID")
 		return lineWith(uid, string(schema.UID))
@@ -67,12 +68,19 @@ func (w world) testChart(t *testing.T, image string) {
 	write(t, []byte(token), p.root, "var/run/secrets/kubernetes.io/serviceaccount/token")
 	write(t, w.CA.CertPEM, p.root, "var/run/secrets/kubernetes.io/serviceaccount/ca.crt")
 	host, port, _ := net.SplitHostPort(w.Servers[0].Address)
-	g := p.launch(t, "KUBERNETES_SERVICE_HOST="+host, "KUBERNETES_SERVICE_PORT="+port)
+	g := p.prepare(t, "KUBERNETES_SERVICE_HOST="+host, "KUBERNETES_SERVICE_PORT="+port)
+	harness.Must(t, g.Launch())
 	p.awaitProbes(t, g)
+	harness.Must(t, g.AwaitStatus(t.Context(), func(h status.Host) error {
+		if h.Config.Active == "local" {
+			return fmt.Errorf("the ConfigMap is not in force: %+v", h.Config)
+		}
+		return nil
+	}))
 	w.assertFullyWorking(t, g)
 
 	// Changed values reach the running gateway through the ConfigMap.
-	values["policies"] = map[string]any{"route": map[string]any{"settings": map[string]any{"prefer": []string{"cp-3"}}}}
+	policies["route"] = json.RawMessage(`{"settings": {"prefer": ["cp-3"]}}`)
 	k.Apply(t, template("policyhost", values))
 	harness.Eventually(t, "the new policy", func() error {
 		return lineWith(ask(t, g, "explain", "list", "/api/v1/pods"), "cp-1", " no ", "route")
@@ -89,36 +97,32 @@ func (w world) testStaticPod(t *testing.T, image string) {
 	w.kubectl.Apply(t, string(read(t, dir, "policyhost.yaml")), "--dry-run=server", "--warnings-as-errors")
 	w.kubectl.Apply(t, string(read(t, dir, "rbac.yaml")))
 
-	var manifest corev1.Pod
-	harness.Must(t, yaml.UnmarshalStrict(read(t, dir, "policyhost.yaml"), &manifest))
-	p := w.unpackImage(t, image, manifest.Spec)
+	p, node := w.unpackImage(t, image, staticPod(t, w.checkout)), t.TempDir()
 	backends, err := json.Marshal(w.backends())
 	harness.Must(t, err)
 	config := regexp.MustCompile(`(?s)\n    backends:.*`).ReplaceAll(read(t, dir, "config.yaml"), fmt.Appendf(nil, "\n    backends: %s\n", backends))
-	write(t, config, p.root, "etc/kubernetes/policyhost/config.yaml")
-
-	g := p.launch(t)
-	p.awaitProbes(t, g)
-	harness.Must(t, lineWith(ask(t, g, "status"), "is not ready"))
-	harness.Must(t, lineWith(ask(t, g, "status"), "/etc/kubernetes/admin.conf"))
+	write(t, append(config, patientPolicies...), node, "etc/kubernetes/policyhost/config.yaml")
+	g := p.prepare(t)
 
 	// As kubeadm's does, this kubeconfig points at the gateway. Its user has only rbac.yaml's rights.
 	user, err := w.CA.Client(pki.User{Name: "policyhost"}, keys.Valid())
 	harness.Must(t, err)
 	w.awaitRights(t, harness.Client(t, w.Set, keys.Caller{Cert: user}))
-	for _, name := range []string{"ca.crt", "apiserver.crt", "apiserver.key", "front-proxy-client.crt", "front-proxy-client.key"} {
-		write(t, read(t, w.PKI, name), p.root, "etc/kubernetes/pki", name)
-	}
-	write(t, w.Kubeconfig(g.Address, keys.Caller{Cert: user}), p.root, "etc/kubernetes/admin.conf")
+	harness.Must(t, os.CopyFS(filepath.Join(node, "etc/kubernetes/pki"), os.DirFS(w.PKI)))
+	write(t, w.Kubeconfig(g.Address, keys.Caller{Cert: user}), node, "etc/kubernetes/admin.conf")
+
+	p.mountHostPaths(t, node)
+	harness.Must(t, g.Launch())
+	p.awaitProbes(t, g)
 	w.assertFullyWorking(t, g)
 	assertNothingForbidden(t, g)
 }
 
 // awaitRights waits until every server has heard of the new roles and bindings.
-func (w world) awaitRights(t *testing.T, client *http.Client) {
+func (w world) awaitRights(t *testing.T, client *http.Client, more ...string) {
 	t.Helper()
 	for _, s := range w.Servers {
-		for _, path := range []string{"/apis/apiregistration.k8s.io/v1/apiservices", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"} {
+		for _, path := range append(more, "/apis/apiregistration.k8s.io/v1/apiservices", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases") {
 			harness.Eventually(t, s.Hostname+" to allow "+path, func() error {
 				if reply := harness.Get(t, client, s.URL()+path); reply.Code != http.StatusOK {
 					return errors.New(reply.String())

@@ -25,7 +25,7 @@ func ask(t *testing.T, g *harness.Gateway, args ...string) string {
 }
 
 func (w world) testExplain(t *testing.T) {
-	g := w.serve(t, harness.GatewayOptions{Config: harness.Config(w.Lab)})
+	g := w.serve(t, harness.GatewayOptions{})
 	for _, c := range []struct {
 		args     []string
 		cp1, cp2 []string
@@ -42,7 +42,7 @@ func (w world) testExplain(t *testing.T) {
 }
 
 func (w world) testMetrics(t *testing.T) {
-	g := w.serve(t, harness.GatewayOptions{Config: harness.Config(w.Lab)})
+	g := w.serve(t, harness.GatewayOptions{})
 	w.assertHidesSkew(t, g, keys.Admin())
 
 	// Every part of these requests that a caller chooses holds the word.
@@ -81,7 +81,7 @@ func (w world) testMetrics(t *testing.T) {
 }
 
 func (w world) testAccessLog(t *testing.T) {
-	g := w.serve(t, harness.GatewayOptions{Config: harness.Config(w.Lab) + "log: {access: true}\n"})
+	g := w.serve(t, harness.GatewayOptions{Config: "log: {access: true}\n"})
 	id := harness.Get(t, harness.Client(t, w.Set, keys.Admin()), g.URL()+onlyOnNew).Header.Get("Audit-Id")
 	if id == "" {
 		t.Fatal("the reply has no Audit-Id")
@@ -110,7 +110,7 @@ metadata:
 spec: {holderIdentity: lapsed, leaseDurationSeconds: 3600, renewTime: "2020-01-01T00:00:00.000000Z"}`)
 	config := strings.Replace(harness.Config(w.Lab), `"cp-2"`, "lapsed", 1) +
 		fmt.Sprintf("      - {address: %q, hostname: stranger}\n", stranger.Listener.Addr()) +
-		"policies: {route: {module: broken.wasm, timeout: 10s}}\n"
+		patientPolicies + "  route: {module: broken.wasm, timeout: 10s}\n"
 	g := harness.PrepareGateway(t, harness.GatewayOptions{Config: config})
 	write(t, wasmtest.Doing(abi.HookRoute, "trap"), g.Dir, "broken.wasm")
 	harness.Must(t, g.Start(t.Context()))

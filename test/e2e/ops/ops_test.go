@@ -22,6 +22,10 @@ const (
 	version = "v0.1.0"
 	// onlyOnNew is served by lab.New and not by lab.Old.
 	onlyOnNew = "/apis/resource.k8s.io/v1/deviceclasses"
+
+	// patientHealth keeps a stalled machine from having a sound server ejected.
+	patientHealth   = `{"timeout": "10s", "settings": {"backend": {"timeout": "1m"}}}`
+	patientPolicies = "policies:\n  health: " + patientHealth + "\n"
 )
 
 // world is what the subtests share.
@@ -49,7 +53,7 @@ func TestOperations(t *testing.T) {
 
 		t.Run("the Debian package's binary fronts the lab", func(t *testing.T) { w.testPackage(t, stem+".deb") })
 		t.Run("the image works with only what the chart gives it", func(t *testing.T) { w.testChart(t, stem+".oci.tar") })
-		t.Run("the static Pod waits for kubeadm's files", func(t *testing.T) { w.testStaticPod(t, stem+".oci.tar") })
+		t.Run("the static Pod works with only the files that it mounts", func(t *testing.T) { w.testStaticPod(t, stem+".oci.tar") })
 	})
 	t.Run("go install from a git URL fronts the lab", w.testGoInstall)
 	t.Run("explain names the step that removed each server", w.testExplain)
@@ -58,9 +62,11 @@ func TestOperations(t *testing.T) {
 	t.Run("status and the page name each cause", w.testCauses) // last, as it kills a server
 }
 
-// serve starts a gateway and waits until it uses every server.
+// serve starts a gateway in front of the lab, and waits until it uses every
+// server. The options' Config holds only what is added to the lab's.
 func (w world) serve(t *testing.T, options harness.GatewayOptions) *harness.Gateway {
 	t.Helper()
+	options.Config = harness.Config(w.Lab) + patientPolicies + options.Config
 	g := harness.PrepareGateway(t, options)
 	harness.Must(t, g.Start(t.Context()))
 	harness.Must(t, g.AwaitBackends(t.Context(), len(w.Servers)))

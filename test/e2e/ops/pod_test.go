@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -84,16 +85,35 @@ func (p pod) mountVolumes(t *testing.T, k *harness.Kubectl, namespace string) {
 	}
 }
 
-func (p pod) launch(t *testing.T, env ...string) *harness.Gateway {
+// mountHostPaths gives the container what the Pod names on a node whose disk is
+// the folder node, and nothing else. A hard link is like the mount of a file: it
+// follows a write, and not a rename.
+func (p pod) mountHostPaths(t *testing.T, node string) {
+	for _, mount := range p.spec.Containers[0].VolumeMounts {
+		source := p.spec.Volumes[slices.IndexFunc(p.spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })].HostPath
+		from, to := node+source.Path, p.root+mount.MountPath
+		harness.Must(t, os.MkdirAll(filepath.Dir(to), 0o755))
+		switch *source.Type {
+		case corev1.HostPathFile:
+			harness.Must(t, os.Link(from, to))
+		case corev1.HostPathDirectory:
+			harness.Must(t, os.CopyFS(to, os.DirFS(from)))
+		case corev1.HostPathDirectoryOrCreate:
+			harness.Must(t, os.MkdirAll(to, 0o755))
+		default:
+			t.Fatalf("volume %s has the type %q", mount.Name, *source.Type)
+		}
+	}
+}
+
+func (p pod) prepare(t *testing.T, env ...string) *harness.Gateway {
 	c := p.spec.Containers[0]
 	user := *cmp.Or(c.SecurityContext.RunAsUser, p.spec.SecurityContext.RunAsUser)
 	args := []string{"-i", "POLICYHOST_LISTEN=${LISTEN}", "POLICYHOST_ADMIN_LISTEN=${ADMIN}"}
 	args = append(append(args, p.image.Env...), env...)
 	args = append(args, harness.Program(t, "unshare"), fmt.Sprint("--map-user=", user), fmt.Sprint("--map-group=", user), "--root="+p.root)
 	args = append(append(args, p.image.Entrypoint...), c.Args...)
-	g := harness.PrepareGateway(t, harness.GatewayOptions{Binary: "env", Args: args})
-	harness.Must(t, g.Launch())
-	return g
+	return harness.PrepareGateway(t, harness.GatewayOptions{Binary: "env", Args: args})
 }
 
 // awaitProbes waits until the container's probes pass, and checks that they

@@ -15,7 +15,7 @@ import (
 // mixed-version control plane that loses a server under load and fails no request.
 func TestScreenshot(t *testing.T) {
 	l := harness.Lab(t, lab.Versions(lab.Old, lab.New, lab.New))
-	g := world{Lab: l}.serve(t, harness.GatewayOptions{Config: harness.Config(l) + "replica: gateway-1\n"})
+	g := world{Lab: l}.serve(t, harness.GatewayOptions{Config: "replica: gateway-1\n"})
 	load := harness.StartLoad(t.Context(), harness.LoadOptions{
 		Client: harness.Client(t, l.Set, keys.Admin()),
 		URLs:   []string{g.URL() + onlyOnNew, g.URL() + "/api/v1/namespaces", g.URL() + "/api/v1/services"},
