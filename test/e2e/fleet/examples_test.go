@@ -102,7 +102,7 @@ func (w world) testDistribution(t *testing.T) {
 	g := harness.PrepareGateway(t, harness.GatewayOptions{
 		Binary: build(t, root(t), "./examples/distribution"),
 		Args:   []string{"gateway", "serve", "--config", "policyhost.yaml"},
-		Config: w.hubConfig() + "policies: {route: {module: 'embed://freeze.wasm', timeout: 10s, settings: {namespaces: [frozen]}}}\n",
+		Config: w.hubConfig() + quickProbes + "  route: {module: 'embed://freeze.wasm', timeout: 10s, settings: {namespaces: [frozen]}}\n",
 	})
 	harness.Must(t, g.Start(patiently(t)))
 	awaitCluster(t, g, "hub", working)

@@ -26,7 +26,8 @@ import (
 	"github.com/policyhost/policyhost/internal/pki"
 )
 
-// quickProbes also makes every timeout longer than a busy machine needs.
+// quickProbes also makes every timeout longer than a busy machine needs. More
+// policies can be appended to it.
 const quickProbes = `policies:
   health:
     timeout: 10s
@@ -59,7 +60,7 @@ func (w world) testIsolation(t *testing.T) {
 	harness.Must(t, err)
 	defer own.Release()
 	w.storeSpoke(t, "isolation", w.spoke.user(t, "gateway", "system:masters"))
-	config := w.hubConfig() + w.spokeConfig(t, "isolation") + "    listen: " + own.String() + "\n"
+	config := quickProbes + w.hubConfig() + w.spokeConfig(t, "isolation") + "    listen: " + own.String() + "\n"
 	g := harness.Serve(t, config)
 	awaitCluster(t, g, "hub", working)
 	awaitCluster(t, g, "spoke", working)
@@ -207,7 +208,7 @@ func (w world) testBadClusters(t *testing.T) {
 
 func (w world) testFleetSecrets(t *testing.T) {
 	const name = "spoke.capi.clusters.test"
-	g := harness.Serve(t, w.hubConfig()+"fleet: {secrets: {cluster: hub, namespace: capi}, domain: clusters.test, issueCertificates: true}\n")
+	g := harness.Serve(t, w.hubConfig()+quickProbes+"fleet: {secrets: {cluster: hub, namespace: capi}, domain: clusters.test, issueCertificates: true}\n")
 	w.storeSpoke(t, "capi", w.spoke.user(t, "gateway", "system:masters"))
 	awaitCluster(t, g, "spoke.capi", hasProblem("CA Secret capi/spoke-ca: not found"))
 	for secret, ca := range map[string]*pki.CA{"spoke-ca": w.spoke.CA, "spoke-proxy": w.spoke.FrontProxyCA} {

@@ -48,7 +48,7 @@ func TestFleetNeverTakesAConfiguredNameAndOutlastsItsHub(t *testing.T) {
 	}
 	config, err := harness.SimulatedConfig(hub, t.TempDir())
 	harness.Must(t, err)
-	g := harness.Serve(t, config+"    serverNames: ["+taken+"]\nfleet: {secrets: {cluster: lab}, domain: clusters.test}\n")
+	g := harness.Serve(t, quickProbes+config+"    serverNames: ["+taken+"]\nfleet: {secrets: {cluster: lab}, domain: clusters.test}\n")
 	awaitCluster(t, g, "lab", hasProblem("taken.capi is left out"))
 	awaitCluster(t, g, "free.capi", working)
 
