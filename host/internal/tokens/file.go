@@ -2,6 +2,8 @@ package tokens
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -22,9 +24,13 @@ import (
 	"github.com/policyhost/policyhost/host/internal/status"
 )
 
-// recreateAfter gives whoever deleted an account the time to create it again.
-// Were the host to do so at once, their own create would fail.
-const recreateAfter = 5 * time.Second
+const (
+	// recreateAfter gives whoever deleted an account the time to create it again.
+	// Were the host to do so at once, their own create would fail.
+	recreateAfter = 5 * time.Second
+	// fileCheck is how often the host makes sure that the file is still there.
+	fileCheck = 5 * time.Second
+)
 
 // FileOptions configures a File. Logger and Clock are optional.
 type FileOptions struct {
@@ -69,7 +75,32 @@ func (f *File) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { f.watch(ctx) })
+	wg.Go(func() { f.replaceIfDeleted(ctx) })
 	f.account.Run(ctx)
+}
+
+// replaceIfDeleted brings the next fetch forward when the file has gone, as it
+// does when its folder is cleaned.
+func (f *File) replaceIfDeleted(ctx context.Context) {
+	a, path := f.account, f.Status().File
+	timer := a.o.Clock.NewTimer(fileCheck)
+	defer timer.Stop()
+	for ; ; timer.Reset(fileCheck) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-timer.C():
+		}
+		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		a.mu.Lock()
+		if a.retry == 0 { // or else failures set the pace
+			a.due = a.o.Clock.Now()
+			a.poke()
+		}
+		a.mu.Unlock()
+	}
 }
 
 // Status describes the token, without showing it.

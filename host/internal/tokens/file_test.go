@@ -115,6 +115,16 @@ func TestFileNoticesAnAccountRecreatedDuringAFetch(t *testing.T) {
 	})
 }
 
+func TestFileThatWasDeletedComesBack(t *testing.T) {
+	withFile(t, tokenstest.Behaviour{}, func(f fileTest) {
+		if err := os.RemoveAll(filepath.Dir(f.path)); err != nil {
+			f.Fatal(err)
+		}
+		f.after(fileCheck, "secret-2")
+		f.after(time.Minute, "secret-2")
+	})
+}
+
 func TestFileOutlastsAnOutageOfTheIssuer(t *testing.T) {
 	withFile(t, tokenstest.Behaviour{}, func(f fileTest) {
 		f.issuer.Behave(tokenstest.Behaviour{Down: true})
