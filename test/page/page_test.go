@@ -105,6 +105,8 @@ func TestPage(t *testing.T) {
 	t.Run("shows what is wrong and how far the upgrade is", func(t *testing.T) {
 		host := statustest.Upgrade()
 		host.Policies["lease"] = status.Policy{Module: "old.wasm", Errors: 1, LastError: "one slow call", LastErrorTime: host.Time.Add(-5 * time.Hour)}
+		host.Clusters[0].Problems = []string{"no kubeconfig\nno CA"}
+		host.Clusters[0].Connection = status.Connection{Reason: "no kubeconfig (cannot connect)"}
 		tab := chromium.Open(t, serve(t, host).url)
 		tab.WaitText("#attention", "cp-3 is unhealthy: connection refused", "rev-8: route.wasm is corrupt", "The route plugin is resting: panic: index out of range")
 		tab.WaitText("#backends", "2 of 4 ready", "v1.34.3", "Unhealthy", "connection refused", "down for", "Excluded", "lease: expired 3m ago")
@@ -116,6 +118,9 @@ func TestPage(t *testing.T) {
 		tab.WaitText("#plugins", "canary.wasm", "≤ 8 µs", "5 trap", "12 disagreements", "one slow call", "5h ago")
 		if strings.Contains(tab.Eval("attention.textContent"), "one slow call") {
 			t.Error("a fault from hours ago still asks for attention")
+		}
+		if text := tab.Eval("attention.textContent"); strings.Count(text, "no kubeconfig") != 1 {
+			t.Errorf("want the cause of a lost connection once: %s", text)
 		}
 		tab.WaitText("#config", "On trial for another", "rev-7", "1 rollback")
 		tab.WaitText("#plot-requests .value", "100/s")

@@ -72,7 +72,7 @@ func TestAClusterWithoutBackendsStillHasARow(t *testing.T) {
 }
 
 func TestALostConnectionIsAProblemUnlessItsCauseIsListed(t *testing.T) {
-	for _, problems := range [][]string{nil, {"no kubeconfig"}} {
+	for _, problems := range [][]string{nil, {"no kubeconfig"}, {"no kubeconfig\nno CA"}} {
 		c := status.Cluster{Problems: problems, Connection: status.Connection{Reason: "no kubeconfig (cannot connect)"}}
 		if got := Status(status.Host{Clusters: []status.Cluster{c}}, false); strings.Count(got, "no kubeconfig") != 1 {
 			t.Errorf("want the cause once:\n%s", got)

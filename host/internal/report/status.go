@@ -169,11 +169,11 @@ func problems(h status.Host) *table {
 	}
 	add("gateway", h.Reason)
 	for _, c := range h.Clusters {
-		for _, problem := range c.Problems {
+		reason, told := c.Connection.Reason, false
+		for problem := range strings.Lines(strings.Join(c.Problems, "\n")) {
 			add("cluster/"+c.Name, problem)
+			told = told || strings.Contains(reason, strings.TrimSpace(problem))
 		}
-		reason := c.Connection.Reason
-		told := slices.ContainsFunc(c.Problems, func(problem string) bool { return strings.Contains(reason, problem) })
 		if !c.Connection.Connected && reason != "" && !told {
 			add("cluster/"+c.Name, "not connected: "+reason)
 		}

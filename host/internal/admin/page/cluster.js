@@ -69,7 +69,7 @@ function history(backend, now, period) {
 }
 
 function leaseSection(leases, now) {
-  return section("leases", "Leases without a backend", "servers that take no traffic, for want of an address", table(
+  return section("leases", "Leases without a backend", "servers that the gateway cannot route to, for want of an address", table(
     ["Lease", "Hostname", "Verdict", "Reason"],
     leases.map((l) => h("tr", { key: l.name }, prose(l.name), prose(l.hostname), leaseCell(l, now), prose(l.reason)))));
 }

@@ -17,8 +17,8 @@ export function backendState(b) {
 }
 
 export function clusterProblems(c, now) {
-  const problems = (c.problems ?? []).map((text) => ({ tone: "bad", subject: "", text }));
-  if (!c.connection.connected && c.connection.reason && !c.problems?.some((p) => c.connection.reason.includes(p))) {
+  const problems = (c.problems ?? []).flatMap((p) => p.split("\n")).map((text) => ({ tone: "bad", subject: "", text }));
+  if (!c.connection.connected && c.connection.reason && !problems.some((p) => c.connection.reason.includes(p.text))) {
     problems.push({ tone: "warn", subject: "Not connected", text: c.connection.reason });
   }
   for (const b of c.backends ?? []) {
