@@ -4,6 +4,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/policyhost/policyhost/host"
 	"github.com/policyhost/policyhost/host/internal/kubetest"
@@ -114,7 +115,9 @@ func TestClustersAreKeptApart(t *testing.T) {
 }
 
 func TestAReloadDisturbsOnlyWhatChanged(t *testing.T) {
-	f := start(t, newer)
+	f := prepare(t, newer)
+	f.config.Shutdown.Timeout = time.Minute // after which a watch is cut, not ended
+	f.start()
 	events := f.watch(configMaps)
 	f.config.Policies.Route = &host.Policy{Settings: map[string]any{"avoidOlderThanClient": false}}
 	f.config.Log.Access = true
@@ -138,6 +141,8 @@ func TestAReloadDisturbsOnlyWhatChanged(t *testing.T) {
 	must(t, err)
 	f.config.Clusters[0].Backends = append(f.config.Clusters[0].Backends, host.Backend{Address: added.Address})
 	must(t, f.host.Reload(t.Context(), f.config))
+	f.awaitHealth(f.Server(0), true) // a reload waits for one backend only
+	f.awaitHealth(added, true)
 	if seen := f.servers(6, configMaps); len(seen) != 2 || f.status().Config.Error != "" {
 		t.Errorf("answered by %v; status %+v", seen, f.status().Config)
 	}

@@ -79,6 +79,7 @@ func TestEachMistakeNamesItsLineAndCause(t *testing.T) {
 		cluster("impersonate: true\n  frontProxy: {certFile: c, keyFile: k}"):              ":4: clusters[0].impersonate: cannot be combined with frontProxy",
 		a + "- {name: b, listen: ':1', secret: {cluster: b, namespace: n, name: s}}":       ":3: clusters[1].secret.cluster: the Secret could never be read, because reaching it needs itself: b -> b",
 		a + "- {name: b, listen: ':1', secret: {cluster: aa, namespace: n, name: s}}":      `no cluster is called "aa"; the nearest is "a"`,
+		"clusters: [{inCluster: true}]\nfleet: {domain: d}":                                ":1: clusters[0].name: is required",
 		a + "- {name: b, listen: ':1', inCluster: true}\nfleet: {domain: d}":               ":4: fleet.secrets.cluster: is required when there is more than one cluster",
 		a + "fleet: {domain: d, secrets: {selector: 'a in'}}":                              "is not a label selector",
 		a + "configSource: {configMap: {namespace: n, name: c}}":                           ":3: configSource: needs stateDir",

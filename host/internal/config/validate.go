@@ -142,7 +142,7 @@ func (c *Config) cluster(name string) *Cluster {
 
 func (ps *problems) clusterRef(key, name string, c *Config) {
 	switch {
-	case len(c.Clusters) == 0: // reported already
+	case len(c.Clusters) == 0, len(c.Clusters) == 1 && c.Clusters[0].Name == "": // reported already
 	case name == "":
 		ps.add(key, "is required when there is more than one cluster")
 	case c.cluster(name) == nil:

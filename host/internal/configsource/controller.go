@@ -231,12 +231,17 @@ func (c *Controller) reportSync(err error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// The details of one outage differ from try to try; its reason does not.
-	before, _, _ := strings.Cut(c.syncError, ":")
-	if reason, _, _ := strings.Cut(text, ":"); err != nil && reason != before {
+	if err != nil && gist(text) != gist(c.syncError) {
 		c.options.Logger.Warn("cannot take up the ConfigMap; the running policies stay", "error", err)
 	}
 	c.syncError = text
+}
+
+// gist is a failed sync's reason and subject: the ConfigMap, or one revision of
+// it. The details that follow differ from try to try in one outage.
+func gist(text string) (parts [2]string) {
+	copy(parts[:], strings.SplitN(text, ": ", 3))
+	return parts
 }
 
 func (c *Controller) poke() {

@@ -221,6 +221,11 @@ func TestARegistryThatIsDownRejectsNothing(t *testing.T) {
 		w.put(document, nil)
 		w.wait(time.Minute)
 		w.want("local", "503")
+		w.set(func() {
+			if log := w.log.String(); strings.Count(log, "503: ") != 1 {
+				w.t.Errorf("want the outage logged once, got:\n%s", log)
+			}
+		})
 		r.SetDown(false)
 		w.wait(retryDelay)
 		w.want("a", "")

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -49,6 +50,7 @@ type world struct {
 	noList    bool
 	watches   []*io.PipeWriter
 	gets      int
+	log       bytes.Buffer
 	events    []corev1.Event
 	running   string // the route module's content, or "local"
 	applied   []string
@@ -74,6 +76,7 @@ func (w *world) restore() {
 	c, err := New(Options{
 		Source:   config.ConfigSource{ConfigMap: config.ConfigMapRef{Namespace: "ns", Name: w.name, Key: "config.yaml"}, Trial: trialLength},
 		StateDir: w.dir, Registries: w.registries, Replica: "gw-1", Apply: w.apply, Vitals: w.readVitals,
+		Logger: slog.New(slog.NewTextHandler(w, nil)),
 	})
 	if err != nil {
 		w.t.Fatal(err)
@@ -236,6 +239,12 @@ func (w *world) wantEvents(reasons ...string) {
 	if fmt.Sprint(got) != fmt.Sprint(reasons) {
 		w.t.Fatalf("got the Events %v, want %v", got, reasons)
 	}
+}
+
+func (w *world) Write(line []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.log.Write(line)
 }
 
 func (w *world) writeFile(path string, data []byte, perm fs.FileMode) error {
