@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/policyhost/policyhost/abi"
 	"github.com/policyhost/policyhost/host/internal/modules"
+	"github.com/policyhost/policyhost/host/internal/status"
 	"github.com/policyhost/policyhost/host/internal/wasm/wasmtest"
 	"github.com/policyhost/policyhost/host/test/e2e/harness"
 	"github.com/policyhost/policyhost/internal/lab"
@@ -21,8 +23,11 @@ import (
 const inConfigMap = "configmap://plugin.wasm"
 
 func testConfigMap(t *testing.T, l *lab.Lab) {
-	config := harness.Config(l) + configSource("policyhost", "1h")
-	both := []*harness.Gateway{serve(t, config+"replica: one\n"), serve(t, config+"replica: two\n")}
+	replicas := []string{"one", "two"}
+	config := func(clusterKeys, replica string) string {
+		return harness.Config(l) + clusterKeys + configSource("policyhost", "1h") + "replica: " + replica + "\n"
+	}
+	both := []*harness.Gateway{serve(t, config(patient, replicas[0])), serve(t, config(patient, replicas[1]))}
 	for _, g := range both {
 		harness.Must(t, g.AwaitBackends(t.Context(), 2))
 	}
@@ -32,29 +37,25 @@ func testConfigMap(t *testing.T, l *lab.Lab) {
 		t.Helper()
 		kubectl.Apply(t, configMap("policyhost", document, module), "--server-side")
 	}
-	route, good := policies("route", inConfigMap, ""), pinned(0, "good")
+	route, good := policies("route", inConfigMap, ""), pinned("good")
 	refuses := wasmtest.Replying(abi.HookRoute, &abi.RouteReply{Status: http.StatusForbidden, Reason: "closed"})
 
 	t.Run("without a failed request or a cut watch", func(t *testing.T) {
 		traffic := startTraffic(t, l.Set, both[0].URL(), both[1].URL())
-		t.Run("a gzipped Go plugin is delivered", func(t *testing.T) {
+		backends := statusOf(t, g).Clusters[0].Backends
+		t.Run("a gzipped Go plugin is delivered with its settings", func(t *testing.T) {
 			var zipped bytes.Buffer
-			w, _ := gzip.NewWriterLevel(&zipped, gzip.BestCompression)
+			w := gzip.NewWriter(&zipped)
 			_, _ = w.Write(plugins.Module())
 			harness.Must(t, w.Close())
-			apply(t, policies("route", inConfigMap, "sha256: "+modules.Digest(plugins.Module())), zipped.Bytes())
-			await(t, plugins.Module(), "", both...)
+			more := fmt.Sprintf("sha256: %s, settings: {prefer: [%s]}", modules.Digest(plugins.Module()), backends[1].Hostname)
+			apply(t, policies("route", inConfigMap, more), zipped.Bytes())
+			awaitTrafficOn(t, backends[1].Hostname, traffic, both...)
 		})
-		t.Run("kubectl apply moves the traffic of both gateways", func(t *testing.T) {
-			var chosen []string
-			for _, module := range [][]byte{pinned(1, ""), good} {
-				apply(t, route, module)
-				await(t, module, "", both...)
-				chosen = append(chosen, onlyBackendInUse(t, both[0], traffic), onlyBackendInUse(t, both[1], traffic))
-			}
-			if chosen[0] == chosen[2] || chosen[1] == chosen[3] {
-				t.Errorf("the gateways used %v and then %v", chosen[:2], chosen[2:])
-			}
+		t.Run("another plugin moves the traffic of both gateways", func(t *testing.T) {
+			apply(t, route, good)
+			await(t, good, "", both...)
+			awaitTrafficOn(t, backends[0].Hostname, traffic, both...)
 		})
 		for _, bad := range []struct {
 			name, document string
@@ -79,6 +80,20 @@ func testConfigMap(t *testing.T, l *lab.Lab) {
 			await(t, good, "", both...)
 		})
 		traffic.finish()
+	})
+
+	// From here on the ConfigMap's health policy must count.
+	t.Run("a reload of the file keeps the revision in force", func(t *testing.T) {
+		for i, g := range both {
+			harness.Must(t, g.WriteConfig(config("", replicas[i])))
+			harness.Must(t, g.AwaitStatus(t.Context(), func(s status.Host) error {
+				if own := s.Clusters[0].Policies; len(own) > 0 {
+					return fmt.Errorf("the cluster still has the policies %v", own)
+				}
+				return nil
+			}))
+		}
+		await(t, good, "", both...)
 	})
 
 	t.Run("a policy that refuses everything can be corrected through the gateway", func(t *testing.T) {
@@ -132,7 +147,7 @@ func testConfigMap(t *testing.T, l *lab.Lab) {
 		}
 		harness.Eventually(t, "the Events", func() error {
 			described := kubectl.Run(t, "describe", "configmap", "policyhost")
-			for _, replica := range []string{"one", "two"} {
+			for _, replica := range replicas {
 				if !regexp.MustCompile(`Warning +ConfigRolledBack .* ` + replica + `: .*the route policy refused`).MatchString(described) {
 					return fmt.Errorf("none from %s in:\n%s", replica, described)
 				}
@@ -150,7 +165,7 @@ func testConfigMap(t *testing.T, l *lab.Lab) {
 	})
 
 	t.Run("dying in the trial rolls back, and stopping does not", func(t *testing.T) {
-		suspect := pinned(0, "suspect")
+		suspect := pinned("suspect")
 		apply(t, route, suspect)
 		await(t, suspect, "", g)
 		for range 3 {
@@ -169,22 +184,23 @@ func kubectlDirect(t *testing.T, l *lab.Lab) *harness.Kubectl {
 	return harness.NewKubectl(t, l.Kubeconfig(l.Servers[1].Address, keys.Admin()))
 }
 
-// onlyBackendInUse waits until a stretch of traffic has all gone to one backend.
-func onlyBackendInUse(t *testing.T, g *harness.Gateway, traffic *traffic) (hostname string) {
+// awaitTrafficOn waits until each gateway has sent a stretch of traffic all to one backend.
+func awaitTrafficOn(t *testing.T, hostname string, traffic *traffic, gateways ...*harness.Gateway) {
 	t.Helper()
-	harness.Eventually(t, "the traffic to go to one backend", func() error {
-		before := statusOf(t, g).Clusters[0].Backends
-		traffic.load.Await(40)
-		var used []string
-		for i, backend := range statusOf(t, g).Clusters[0].Backends {
-			if backend.Requests > before[i].Requests {
-				used, hostname = append(used, backend.Hostname), backend.Hostname
+	for _, g := range gateways {
+		harness.Eventually(t, "the traffic to go to "+hostname, func() error {
+			before := statusOf(t, g).Clusters[0].Backends
+			traffic.load.Await(40)
+			var used []string
+			for i, backend := range statusOf(t, g).Clusters[0].Backends {
+				if backend.Requests > before[i].Requests {
+					used = append(used, backend.Hostname)
+				}
 			}
-		}
-		if len(used) != 1 {
-			return fmt.Errorf("it went to %v", used)
-		}
-		return nil
-	})
-	return hostname
+			if !slices.Equal(used, []string{hostname}) {
+				return fmt.Errorf("it went to %v", used)
+			}
+			return nil
+		})
+	}
 }

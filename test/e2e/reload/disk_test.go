@@ -33,7 +33,7 @@ func TestAGatewayStartsWhateverHappenedToItsStore(t *testing.T) {
 
 	var current []byte
 	deliver := func(mark string) (previous []byte) {
-		previous, current = current, pinned(0, mark)
+		previous, current = current, pinned(mark)
 		cluster.Put(configMaps+"/policyhost", configMap("policyhost", policies("route", inConfigMap, ""), current))
 		return previous
 	}

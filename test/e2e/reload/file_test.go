@@ -16,14 +16,14 @@ import (
 )
 
 func testFile(t *testing.T, l *lab.Lab) {
-	base, route := harness.Config(l), policies("route", "route.wasm", "")
+	base, route := harness.Config(l)+patient, policies("route", "route.wasm", "")
 	g := serve(t, base)
 	harness.Must(t, g.AwaitBackends(t.Context(), 2))
 	traffic := startTraffic(t, l.Set, g.URL())
 	write := func(t *testing.T, module []byte) {
 		harness.Must(t, os.WriteFile(filepath.Join(g.Dir, "route.wasm"), module, 0o600))
 	}
-	first, second := pinned(0, "first"), pinned(0, "second")
+	first, second := pinned("first"), pinned("second")
 
 	t.Run("a change is taken up", func(t *testing.T) {
 		write(t, first)

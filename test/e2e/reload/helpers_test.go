@@ -23,10 +23,14 @@ import (
 
 const configMaps = "/api/v1/namespaces/default/configmaps"
 
-// pinned is a route plugin that always picks one candidate. Different marks
+// patient is a key of a cluster. With the default probes, a server that a busy
+// machine holds up for two seconds is ejected, and its watches are ended.
+const patient = "    policies: {health: {timeout: 10s, settings: {backend: {timeout: 30s}}}}\n"
+
+// pinned is a route plugin that always picks the first candidate. Different marks
 // give different digests.
-func pinned(candidate uint32, mark string) []byte {
-	return wasmtest.Replying(abi.HookRoute, &abi.RouteReply{Candidates: []uint32{candidate}, Reason: mark})
+func pinned(mark string) []byte {
+	return wasmtest.Replying(abi.HookRoute, &abi.RouteReply{Candidates: []uint32{0}, Reason: mark})
 }
 
 // policies names a module for one hook, with a budget that a busy machine meets.

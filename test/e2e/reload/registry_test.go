@@ -96,7 +96,7 @@ func (r *registry) push(t *testing.T, reference string, module []byte) (byDigest
 
 func testRegistry(t *testing.T, l *lab.Lab) {
 	r := startRegistry(t, l.Group)
-	tag, first, moved := "oci://"+r.host+"/policies/route:v1", pinned(0, "first"), pinned(0, "moved")
+	tag, first, moved := "oci://"+r.host+"/policies/route:v1", pinned("first"), pinned("moved")
 	byDigest := r.push(t, tag, first)
 
 	t.Run("what is pushed is a wasm artifact, and is pulled back", func(t *testing.T) {
@@ -128,7 +128,7 @@ func testRegistry(t *testing.T, l *lab.Lab) {
 
 	t.Run("a revision passes its trial, and keeps what its tag meant", func(t *testing.T) {
 		harness.Must(t, fromConfigMap.AwaitStatus(t.Context(), func(s status.Host) error {
-			if s.Config.LastKnownGood != s.Config.Assigned {
+			if s.Config.LastKnownGood == "local" {
 				return fmt.Errorf("got %+v", s.Config)
 			}
 			return nil

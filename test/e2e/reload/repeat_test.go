@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"strings"
 	"testing"
 
@@ -24,7 +23,7 @@ import (
 
 // footprint is what a host holds, in the ways that a reload could leak.
 type footprint struct {
-	HeapKiB, ResidentKiB, Goroutines, Descriptors, Instances int
+	HeapKiB, MappedGiB, Goroutines, Descriptors, Instances int
 }
 
 func measure(t *testing.T, h *host.Host) footprint {
@@ -33,7 +32,7 @@ func measure(t *testing.T, h *host.Host) footprint {
 	var s status.Host
 	harness.Must(t, json.Unmarshal(reply.Body.Bytes(), &s))
 
-	debug.FreeOSMemory()
+	runtime.GC()
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
 	descriptors, _ := os.ReadDir("/dev/fd")
@@ -41,12 +40,13 @@ func measure(t *testing.T, h *host.Host) footprint {
 	for _, policy := range s.Policies {
 		f.Instances += policy.Instances
 	}
-	// An instance that no policy owns shows only here: its memory is not on the heap.
+	// An instance that no policy owns shows only here. Its memory is not on the
+	// heap, but a mapping as large as its budget, which dwarfs all noise.
 	if statm, err := os.ReadFile("/proc/self/statm"); err == nil {
 		var pages int
-		_, err = fmt.Sscan(string(statm), &pages, &pages)
+		_, err = fmt.Sscan(string(statm), &pages)
 		harness.Must(t, err)
-		f.ResidentKiB = pages * os.Getpagesize() >> 10
+		f.MappedGiB = pages * os.Getpagesize() >> 30
 	}
 	return f
 }
@@ -64,13 +64,14 @@ func TestFiveHundredReloadsFailNoRequestAndLeaveNothingBehind(t *testing.T) {
 	harness.Must(t, err)
 	text = strings.NewReplacer("${LISTEN}", "127.0.0.1:0", "${ADMIN}", "off").Replace(text)
 
-	// Each config brings a module never seen before, and a new instance of the
+	// Each config brings a module never seen before, and new instances of the
 	// built-in one, which is the size of a real plugin.
 	configNumber := func(n int, clusterKeys string) host.Config {
 		file := filepath.Join(dir, "policyhost.yaml")
-		harness.Must(t, os.WriteFile(filepath.Join(dir, "route.wasm"), pinned(0, fmt.Sprint(n)), 0o600))
-		lease := fmt.Sprintf("  lease: {timeout: 10s, settings: {maxSilence: %dm}}\n", 10+n)
-		harness.Must(t, os.WriteFile(file, []byte(text+clusterKeys+policies("route", "route.wasm", "")+lease), 0o600))
+		harness.Must(t, os.WriteFile(filepath.Join(dir, "route.wasm"), pinned(fmt.Sprint(n)), 0o600))
+		lease := fmt.Sprintf("  lease: {timeout: 10s, maxMemoryBytes: 1Gi, settings: {maxSilence: %dm}}\n", 10+n)
+		health := fmt.Sprintf("  health: {timeout: 10s, maxMemoryBytes: 1Gi, settings: {backend: {timeout: %dms}}}\n", 20_000+n) // as patient
+		harness.Must(t, os.WriteFile(file, []byte(text+clusterKeys+policies("route", "route.wasm", "maxMemoryBytes: 1Gi")+lease+health), 0o600))
 		c, err := host.LoadConfig(file)
 		harness.Must(t, err)
 		return c
@@ -90,9 +91,9 @@ func TestFiveHundredReloadsFailNoRequestAndLeaveNothingBehind(t *testing.T) {
 	reloads := 0
 	reload := func(times int, replaceCluster bool) {
 		traffic := startTraffic(t, cluster.Set, url)
+		var clusterKeys string
 		for range times {
 			reloads++
-			var clusterKeys string
 			if replaceCluster {
 				clusterKeys = fmt.Sprintf("    allowedAddresses: [127.1.0.%d]\n", reloads%250)
 			}
@@ -104,6 +105,9 @@ func TestFiveHundredReloadsFailNoRequestAndLeaveNothingBehind(t *testing.T) {
 		} else {
 			traffic.finish()
 		}
+		// How many instances the last policies have depends on how requests overlapped.
+		reloads++
+		harness.Must(t, h.Reload(ctx, configNumber(reloads, clusterKeys)))
 	}
 	reload(20, false)
 	baseline := measure(t, h)
@@ -114,7 +118,7 @@ func TestFiveHundredReloadsFailNoRequestAndLeaveNothingBehind(t *testing.T) {
 		var now footprint
 		harness.Eventually(t, "the host to return to its baseline", func() error {
 			now = measure(t, h)
-			if now.HeapKiB > baseline.HeapKiB+heapAllowanceKiB || now.ResidentKiB > baseline.ResidentKiB+40<<10 ||
+			if now.HeapKiB > baseline.HeapKiB+heapAllowanceKiB || now.MappedGiB > baseline.MappedGiB+8 ||
 				now.Goroutines > baseline.Goroutines+30 || now.Descriptors > baseline.Descriptors+30 || now.Instances > baseline.Instances+4 {
 				return fmt.Errorf("from %+v to %+v", baseline, now)
 			}
