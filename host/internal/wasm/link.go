@@ -1,6 +1,7 @@
 package wasm
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +36,7 @@ func typeOf(f api.FunctionDefinition) string {
 }
 
 // checkExports holds the module to the ABI, and notes which hooks it exports.
-func (m *Module) checkExports() error {
+func (m *Module) checkExports(binary []byte) error {
 	exports := m.compiled.ExportedFunctions()
 	if exports[abi.ExportVersion] == nil {
 		return wrongABI(exports)
@@ -68,7 +69,7 @@ func (m *Module) checkExports() error {
 	} else {
 		problems = append(problems, fmt.Sprintf("it does not export its memory as %q", abi.ExportMemory))
 	}
-	if exports["_start"] != nil && exports[abi.ExportInitialize] == nil && m.isGo() {
+	if exports["_start"] != nil && exports[abi.ExportInitialize] == nil && isGo(binary) {
 		problems = append(problems, "it is a Go program and not a library: build it with -buildmode=c-shared")
 	}
 	if problems != nil {
@@ -77,10 +78,8 @@ func (m *Module) checkExports() error {
 	return nil
 }
 
-// isGo goes by the name of the entry point that Go's linker gives a program.
-func (m *Module) isGo() bool {
-	return strings.HasPrefix(m.compiled.ExportedFunctions()["_start"].Name(), "_rt0_wasm")
-}
+// isGo goes by the "producers" section, which Go's linker writes even when it strips names.
+func isGo(binary []byte) bool { return bytes.Contains(binary, []byte("\x08language\x01\x02Go")) }
 
 func wrongABI(exports map[string]api.FunctionDefinition) error {
 	for name := range exports {

@@ -104,7 +104,7 @@ func (r *Runtime) Compile(binary []byte) (*Module, error) {
 	if err := m.compile(binary); err != nil {
 		return nil, fmt.Errorf("not a valid WebAssembly module: %w", err)
 	}
-	if err := m.checkExports(); err != nil {
+	if err := m.checkExports(binary); err != nil {
 		return nil, err
 	}
 	if err := m.link(); err != nil {

@@ -148,5 +148,5 @@ func TestAGoPluginIsContainedAndItsFaultsAreNamed(t *testing.T) {
 	ask("bench", "work", "--timeout", "1m").want(0, "Reply: abstain")
 
 	plugin(t, "inspect", module).want(0, "Name: unruly Version: 1.2.3 ABI: v1 Hooks: route SHA")
-	plugin(t, "inspect", build()).want(1, "build it with -buildmode=c-shared")
+	plugin(t, "inspect", build("-ldflags=-s -w")).want(1, "build it with -buildmode=c-shared")
 }
