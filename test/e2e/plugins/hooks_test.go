@@ -172,8 +172,7 @@ func aLeasePluginDrainsAServer(t *testing.T, l *lab.Lab) {
 }
 
 func aDiscoveryPluginHidesAnAPI(t *testing.T, l *lab.Lab) {
-	g := prepare(t, l, "")
-	g.start()
+	g := serve(t, l, abi.HookDiscovery, "", "")
 	if !g.lists("resource.k8s.io/v1") {
 		t.Fatal("the built-in policy does not list the newer server's API")
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -28,7 +29,19 @@ func TestPluginsOnARealCluster(t *testing.T) {
 	t.Run("shadow and replay foretell what going live does", func(t *testing.T) { prove(t, l) })
 }
 
-const configMaps = "/api/v1/namespaces/default/configmaps"
+const (
+	configMaps = "/api/v1/namespaces/default/configmaps"
+	onlyOnNew  = "/apis/resource.k8s.io/v1/deviceclasses"
+)
+
+// policies adds probes that a busy machine does not make eject a server, unless
+// there is a health policy already.
+func policies(byHook ...string) string {
+	if !slices.ContainsFunc(byHook, func(p string) bool { return strings.HasPrefix(p, "health:") }) {
+		byHook = append(byHook, "health: {settings: {backend: {timeout: 30s}}}")
+	}
+	return "policies: {" + strings.Join(byHook, ", ") + "}\n"
+}
 
 type gateway struct {
 	*harness.Gateway
@@ -39,10 +52,16 @@ type gateway struct {
 
 func serve(t *testing.T, l *lab.Lab, more string, env ...string) *gateway {
 	g := &gateway{t: t, config: harness.Config(l) + more, admin: harness.Client(t, l.Set, keys.Admin())}
-	g.Gateway = harness.PrepareGateway(t, harness.GatewayOptions{Config: g.config, Env: env})
+	g.Gateway = harness.PrepareGateway(t, harness.GatewayOptions{Config: g.config + policies(), Env: env})
 	wasmtest.ShareCache(t, filepath.Join(g.Dir, "state", "cache"))
 	harness.Must(t, g.Start(t.Context()))
 	harness.Must(t, g.AwaitBackends(t.Context(), len(l.Servers)))
+	harness.Must(t, g.AwaitStatus(t.Context(), func(s status.Host) error {
+		if backends := s.Clusters[0].Backends; slices.ContainsFunc(backends, func(b status.Backend) bool { return b.Version == "" }) {
+			return fmt.Errorf("a version is not known yet: %+v", backends)
+		}
+		return nil
+	}))
 	return g
 }
 
@@ -56,7 +75,7 @@ func (g *gateway) install(module []byte) string {
 // reload returns when the policies are in force, as shown by the condition.
 func (g *gateway) reload(policies string, inForce func(map[string]status.Policy) bool) {
 	g.t.Helper()
-	harness.Must(g.t, g.WriteConfig(g.config+"policies: "+policies+"\n"))
+	harness.Must(g.t, g.WriteConfig(g.config+policies))
 	g.Signal(syscall.SIGHUP)
 	harness.Must(g.t, g.AwaitStatus(g.t.Context(), func(s status.Host) error {
 		if !inForce(s.Policies) {
@@ -92,13 +111,18 @@ func misbehave(t *testing.T, l *lab.Lab) {
 	atStart, most := g.resident(), int64(0)
 	for _, m := range wasmtest.Misbehaviours() {
 		module := g.install(m.Module)
-		g.reload(fmt.Sprintf("{%s: {module: %s, timeout: %s}}", m.Hook, module, m.Timeout()),
+		g.reload(policies(fmt.Sprintf("%s: {module: %s, timeout: %s}", m.Hook, module, m.Timeout())),
 			func(p map[string]status.Policy) bool { return p[string(m.Hook)].Module == module })
 		harness.Eventually(t, m.Name+" to be counted and named", func() error {
 			for range 20 {
 				g.mustServe(configMaps)
 			}
-			g.mustServe("/apis/resource.k8s.io/v1/deviceclasses") // which only the new server has
+			// A failing health plugin leaves the default probes, which may eject the new server for a moment.
+			if reply := harness.Get(t, g.admin, g.URL()+onlyOnNew); reply.Code == http.StatusServiceUnavailable && m.Hook == abi.HookHealth {
+				return fmt.Errorf("GET %s: %s", onlyOnNew, reply)
+			} else if reply.Code != http.StatusOK {
+				t.Fatalf("GET %s: %s", onlyOnNew, reply)
+			}
 			g.mustServe("/apis")
 			most = max(most, g.resident())
 			if p := g.policy(m.Hook); p.Faults[m.Fault] == 0 || !strings.Contains(p.LastError, m.Says) {
@@ -117,7 +141,7 @@ func misbehave(t *testing.T, l *lab.Lab) {
 	}
 
 	hanging := g.install(wasmtest.Module(wasmtest.Exports{"decide_route": "abstain", "_initialize": "hang"}, nil))
-	harness.Must(t, g.WriteConfig(g.config+"policies: {route: {module: "+hanging+"}}\n"))
+	harness.Must(t, g.WriteConfig(g.config+policies("route: {module: "+hanging+"}")))
 	g.Signal(syscall.SIGHUP)
 	harness.Must(t, g.AwaitStatus(t.Context(), func(s status.Host) error {
 		g.mustServe(configMaps)
@@ -139,7 +163,7 @@ func keepSecrets(t *testing.T, l *lab.Lab) {
 	}
 	spy := g.install(wasmtest.Module(spies, nil))
 	g.config += "tokens: [{cluster: lab, namespace: default, name: robot, file: robot.token}]\n"
-	g.reload(strings.ReplaceAll("{lease: X, discovery: X, health: X, token: X, route: X}", "X", "{module: "+spy+"}"),
+	g.reload(strings.ReplaceAll(policies("lease: X", "discovery: X", "health: X", "token: X", "route: X"), "X", "{module: "+spy+"}"),
 		func(p map[string]status.Policy) bool {
 			g.mustServe("/apis") // discovery is merged when it is asked for
 			return p["route"].Module == spy && p["lease"].Calls > 0 && p["discovery"].Calls > 0 && p["health"].Calls > 0 && p["token"].Calls > 0
@@ -198,7 +222,7 @@ func keepSecrets(t *testing.T, l *lab.Lab) {
 func prove(t *testing.T, l *lab.Lab) {
 	g := serve(t, l, "decisionLog: {file: decisions.jsonl, routeSampleEvery: 1}\n")
 	const next = "{avoidOlderThanClient: false}"
-	g.reload("{route: {shadow: {settings: "+next+"}}}", func(p map[string]status.Policy) bool { return p["route"].Shadow != nil })
+	g.reload(policies("route: {shadow: {settings: "+next+"}}"), func(p map[string]status.Policy) bool { return p["route"].Shadow != nil })
 	toOldServer := func() uint64 {
 		s, err := g.Status(t.Context())
 		harness.Must(t, err)
@@ -228,7 +252,7 @@ func prove(t *testing.T, l *lab.Lab) {
 		return nil
 	})
 
-	g.reload("{route: {settings: "+next+"}}", func(p map[string]status.Policy) bool { return p["route"].Shadow == nil })
+	g.reload(policies("route: {settings: "+next+"}"), func(p map[string]status.Policy) bool { return p["route"].Shadow == nil })
 	if send(20, "kubelet/v1.34.3") == 0 {
 		t.Error("going live changed nothing")
 	}
