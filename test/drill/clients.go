@@ -27,6 +27,8 @@ const (
 	fixed = "fixed"
 	// writeLabel holds the name of the operation that made an object.
 	writeLabel = "drill/write"
+	// nameMark comes before that name at the end of the operation's User-Agent.
+	nameMark = " operation="
 )
 
 // clients is the load: client-go with its usual retries, through the front.
@@ -71,7 +73,7 @@ func (c *clients) record(edit func(*history)) {
 func (c *clients) config(address string) *rest.Config {
 	config := c.lab.RESTConfig(address, keys.Admin())
 	config.Dial = (&net.Dialer{}).DialContext // keeps client-go from sharing the transport
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return attemptCounter{next} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return tracer{next} })
 	return config
 }
 
@@ -79,16 +81,19 @@ func (c *clients) connect(address string) kubernetes.Interface {
 	return kubernetes.NewForConfigOrDie(c.config(address))
 }
 
-type attemptsKey struct{}
+type operationKey struct{}
 
-// attemptCounter counts the requests that one operation takes.
-type attemptCounter struct{ next http.RoundTripper }
+// tracer counts the requests that an operation takes, and names it in them so
+// that it can be found in an access log.
+type tracer struct{ next http.RoundTripper }
 
-func (a attemptCounter) RoundTrip(r *http.Request) (*http.Response, error) {
-	if attempts, ok := r.Context().Value(attemptsKey{}).(*int); ok {
-		*attempts++
+func (t tracer) RoundTrip(r *http.Request) (*http.Response, error) {
+	if op, ok := r.Context().Value(operationKey{}).(*operation); ok {
+		op.attempts++
+		r = r.Clone(r.Context())
+		r.Header.Set("User-Agent", r.UserAgent()+nameMark+op.name)
 	}
-	return a.next.RoundTrip(r)
+	return t.next.RoundTrip(r)
 }
 
 func (c *clients) start() error {
@@ -123,14 +128,13 @@ func (c *clients) useNewAPIs(upgraded *lab.Server) error {
 
 // do times one call. The call is left to finish even if the load is stopped.
 func (c *clients) do(name string, call func(context.Context) error) operation {
-	attempts := 0
-	ctx, cancel := context.WithTimeout(context.WithValue(c.ctx, attemptsKey{}, &attempts), c.timeout)
-	defer cancel()
 	op := operation{name: name, span: span{start: time.Now()}}
+	ctx, cancel := context.WithTimeout(context.WithValue(c.ctx, operationKey{}, &op), c.timeout)
+	defer cancel()
 	op.err = call(ctx)
 	op.end = time.Now()
 	if op.err == nil {
-		c.record(func(h *history) { h.retries += attempts - 1 })
+		c.record(func(h *history) { h.retries += op.attempts - 1 })
 	}
 	return op
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -30,6 +31,8 @@ type front interface {
 	// cluster would wait before going on to the next.
 	await(context.Context, *lab.Server) error
 	reload(context.Context) error
+	// sentTo returns the server that last had each operation, or nil if it cannot say.
+	sentTo() map[string]string
 	log() string
 	close()
 }
@@ -63,7 +66,7 @@ type gateway struct {
 }
 
 func startGateway(ctx context.Context, l *lab.Lab) (front, error) {
-	config := harness.Config(l)
+	config := harness.Config(l) + "log: {access: true}\n"
 	g, err := harness.NewGateway(harness.GatewayOptions{Config: config})
 	if err != nil {
 		return nil, err
@@ -76,8 +79,32 @@ func startGateway(ctx context.Context, l *lab.Lab) (front, error) {
 }
 
 func (g gateway) address() string { return g.Address }
-func (g gateway) log() string     { return g.Log() }
 func (g gateway) close()          { g.Close() }
+
+func (g gateway) log() string {
+	_, rest := splitLog(g.Log())
+	return rest
+}
+
+func (g gateway) sentTo() map[string]string {
+	servers, _ := splitLog(g.Log())
+	return servers
+}
+
+// splitLog reads the access lines of the gateway's log, and returns the others as they are.
+func splitLog(log string) (sentTo map[string]string, rest string) {
+	sentTo = map[string]string{}
+	var others strings.Builder
+	for line := range strings.Lines(log) {
+		var entry struct{ Msg, Backend, UserAgent string }
+		if json.Unmarshal([]byte(line), &entry) != nil || entry.Msg != "request" {
+			others.WriteString(line)
+		} else if _, name, ok := strings.Cut(entry.UserAgent, nameMark); ok {
+			sentTo[name] = entry.Backend
+		}
+	}
+	return sentTo, others.String()
+}
 
 func (g gateway) await(ctx context.Context, s *lab.Server) error {
 	return g.AwaitStatus(ctx, func(host status.Host) error {

@@ -107,6 +107,8 @@ func haproxyIn(mode string) func(context.Context, *lab.Lab) (front, error) {
 func (h *haproxy) address() string { return h.listen.String() }
 func (h *haproxy) log() string     { return h.Log() }
 
+func (*haproxy) sentTo() map[string]string { return nil }
+
 // close leaves the process to the lab, which started it.
 func (h *haproxy) close() {
 	h.listen.Release()

@@ -15,8 +15,10 @@ type history struct {
 	watchers      []watcherLog
 	// stored is what a server, asked directly, holds at the end.
 	stored []object
-	// outages are the times at which a server was being killed or was frozen.
-	outages    []span
+	// sentTo has the server that last had each write, by the write's name. It is
+	// nil for a front that does not say.
+	sentTo     map[string]string
+	outages    []outage
 	stepStarts []time.Time
 
 	retries     int // failed attempts that client-go made again
@@ -30,6 +32,12 @@ func (s span) overlaps(other span) bool {
 	return !s.start.After(other.end) && !other.start.After(s.end)
 }
 
+// outage is a time at which a server was being killed or was frozen.
+type outage struct {
+	span
+	server string
+}
+
 // operation is one call to client-go. Reads are only of what exists.
 type operation struct {
 	span
@@ -38,6 +46,7 @@ type operation struct {
 	name string
 	// dependent marks an object that has an owner, which is never deleted.
 	dependent bool
+	attempts  int
 	err       error
 }
 
@@ -59,7 +68,7 @@ type sighting struct {
 type findings struct {
 	reads, failedReads   int
 	writes, failedWrites int
-	// unexcused counts the failed writes that overlap no outage.
+	// unexcused counts the failed writes that no outage explains.
 	unexcused int
 	false404s int
 
@@ -109,7 +118,8 @@ func (h *history) checkAnswers(f *findings) {
 			continue
 		}
 		f.failedWrites++
-		if !slices.ContainsFunc(h.outages, op.overlaps) {
+		explains := func(o outage) bool { return op.overlaps(o.span) && (h.sentTo == nil || h.sentTo[op.name] == o.server) }
+		if !slices.ContainsFunc(h.outages, explains) {
 			f.note(&f.unexcused, "failed write of %v", op)
 		}
 	}

@@ -19,7 +19,8 @@ func flawless() *history {
 	cut := errors.New("connection reset")
 	return &history{
 		stepStarts: []time.Time{at(0), at(10)},
-		outages:    []span{{at(10), at(12)}},
+		outages:    []outage{{span{at(10), at(12)}, "victim"}},
+		sentTo:     map[string]string{"applied": "victim", "not applied": "victim"},
 		reads:      []operation{{span: span{at(1), at(3)}}},
 		writes: []operation{
 			{span: span{at(1), at(2)}, name: "plain"},
@@ -46,6 +47,14 @@ func TestAFlawlessHistoryPasses(t *testing.T) {
 	}
 }
 
+func TestAFrontThatNamesNoServerIsExcusedByTimeAlone(t *testing.T) {
+	h := flawless()
+	h.sentTo = nil
+	if err := h.check().missed(); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestEachFlawIsFoundAndNothingElse(t *testing.T) {
 	notFound := apierrors.NewNotFound(schema.GroupResource{Resource: "deviceclasses"}, "")
 	for _, c := range []struct {
@@ -54,9 +63,11 @@ func TestEachFlawIsFoundAndNothingElse(t *testing.T) {
 	}{
 		{"False 404s: 1", func(h *history) { h.reads[0].err = notFound }},
 		{"False 404s: 1", func(h *history) { h.writes[4].err = notFound }},
-		{"Other failed reads: 1", func(h *history) { h.reads[0] = operation{span: h.outages[0], err: errors.New("timeout")} }},
-		{"Writes failed at other times: 1", func(h *history) { h.writes[4].start = at(13) }},
-		{"Writes failed at other times: 1", func(h *history) { h.writes[3].end = at(9) }},
+		{"Other failed reads: 1", func(h *history) { h.reads[0] = operation{span: h.outages[0].span, err: errors.New("timeout")} }},
+		{"Other failed writes: 1", func(h *history) { h.writes[4].start = at(13) }},
+		{"Other failed writes: 1", func(h *history) { h.writes[3].end = at(9) }},
+		{"Other failed writes: 1", func(h *history) { h.sentTo["applied"] = "bystander" }},
+		{"Other failed writes: 1", func(h *history) { delete(h.sentTo, "applied") }},
 		{"Acknowledged writes lost: 1", func(h *history) { h.stored = h.stored[1:] }},
 		{"Live objects collected: 1", func(h *history) { h.stored = slices.Delete(h.stored, 1, 2) }},
 		{"Writes applied twice: 1", func(h *history) { h.stored = append(h.stored, object{"owner-b", "owner", false}) }},

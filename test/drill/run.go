@@ -19,7 +19,7 @@ type trial struct {
 	lab     *lab.Lab
 	front   front
 	load    *clients
-	outages []span
+	outages []outage
 }
 
 // run takes a new control plane through the steps. Its error is for a drill
@@ -86,7 +86,7 @@ func (t *trial) run(ctx context.Context, steps []step, logger *log.Logger) (*his
 	if err != nil {
 		return nil, err
 	}
-	h.outages, h.stepStarts = t.outages, starts
+	h.outages, h.stepStarts, h.sentTo = t.outages, starts, t.front.sentTo()
 	return h, nil
 }
 
@@ -100,11 +100,11 @@ func (t *trial) take(ctx context.Context, s step) error {
 		server.Freeze()
 		sleep(ctx, t.timeout+3*time.Second)
 		server.Thaw()
-		t.outages = append(t.outages, span{start, time.Now()})
+		t.outages = append(t.outages, outage{span{start, time.Now()}, server.Address})
 		return t.front.await(ctx, server)
 	case kill:
 		server.Kill()
-		t.outages = append(t.outages, span{start, time.Now().Add(killWindow)})
+		t.outages = append(t.outages, outage{span{start, time.Now().Add(killWindow)}, server.Address})
 	case upgrade, restart:
 		// Only watches can hold a server this long, so its end excuses no write.
 		limit := t.grace
