@@ -142,7 +142,10 @@ func (g *Gateway) describe(gen *generation, s *site) status.Cluster {
 	c := status.Cluster{Name: s.name, ServerNames: s.serverNames, Ready: g.siteReady(s) == nil, Connection: s.link.Status()}
 	problems := []error{s.frontProxy.err(), s.access.Err(), s.upstream.Err(), s.serving.err(), s.clientCA.err()}
 	if gen.fleet != nil && gen.config.Fleet.Secrets.Cluster == s.name {
-		if err := gen.fleet.err.Load(); err != nil && *err != nil {
+		// The watch waits for a server to answer, so it is slow to report a dead hub.
+		if err := s.peers.Ready(); err != nil {
+			problems = append(problems, fmt.Errorf("fleet: members cannot come or go: %w", err))
+		} else if err := gen.fleet.err.Load(); err != nil && *err != nil {
 			problems = append(problems, fmt.Errorf("fleet: %w", *err))
 		}
 		for _, name := range gen.shadowed {

@@ -60,6 +60,6 @@ func TestFleetNeverTakesAConfiguredNameAndOutlastsItsHub(t *testing.T) {
 		t.Errorf("with no default cluster, another name got %s", reply)
 	}
 	hub.Server(0).Kill()
-	awaitCluster(t, g, "lab", func(c status.Cluster) bool { return !c.Ready })
+	awaitCluster(t, g, "lab", hasProblem("fleet: members cannot come or go: no backend is healthy"))
 	contains(t, "a member, under the shared certificate", version(free).Body, lab.New)
 }
