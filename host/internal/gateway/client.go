@@ -2,9 +2,7 @@ package gateway
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"io"
 	"net/http"
 
 	"k8s.io/client-go/rest"
@@ -31,31 +29,16 @@ func (t byName) site() *site {
 // for ever for one of the backends that a reload has just replaced.
 func (t byName) RoundTrip(req *http.Request) (*http.Response, error) {
 	for s := t.site(); s != nil; {
-		ctx, cancel := context.WithCancel(req.Context())
-		stop := context.AfterFunc(s.retired, cancel)
-		release := func() { stop(); cancel() }
-		resp, err := s.peers.RoundTrip(req.WithContext(ctx))
+		resp, err := kube.SendUntil(s.retired, s.peers, req)
 		if err == nil {
-			resp.Body = releasingBody{resp.Body, release}
 			return resp, nil
 		}
-		release()
 		tried := s.cluster
 		if s = t.site(); s == nil || s.cluster == tried || req.Method != http.MethodGet {
 			return nil, err
 		}
 	}
 	return nil, fmt.Errorf("cluster %q is not configured", t.cluster)
-}
-
-type releasingBody struct {
-	io.ReadCloser
-	release func()
-}
-
-func (b releasingBody) Close() error {
-	defer b.release()
-	return b.ReadCloser.Close()
 }
 
 // RESTConfig returns a copy of the host's own access to a cluster.

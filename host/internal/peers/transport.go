@@ -3,8 +3,9 @@ package peers
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/http"
+
+	"github.com/policyhost/policyhost/host/internal/kube"
 )
 
 // RoundTrip sends one of the host's own requests to a backend that answers,
@@ -34,35 +35,14 @@ func (s *Set) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func sendOwn(b *Backend, req *http.Request) (*http.Response, error) {
-	ctx, cancel := context.WithCancel(req.Context())
 	abandon := b.Silenced()
 	if req.URL.Query().Has("watch") {
 		abandon = b.Departed()
 	}
-	stop := context.AfterFunc(abandon, cancel)
-	release := func() {
-		stop()
-		cancel()
-	}
-	resp, err := b.Server.RoundTrip(req.WithContext(ctx))
+	resp, err := kube.SendUntil(abandon, b.Server, req)
 	if err == nil && resp.StatusCode == http.StatusNotFound && !b.Ready() {
 		resp.Body.Close()
-		err = fmt.Errorf("%s is not ready", b.Server.Target().Address)
+		return nil, fmt.Errorf("%s is not ready", b.Server.Target().Address)
 	}
-	if err != nil {
-		release()
-		return nil, err
-	}
-	resp.Body = releasingBody{resp.Body, release}
-	return resp, nil
-}
-
-type releasingBody struct {
-	io.ReadCloser
-	release func()
-}
-
-func (b releasingBody) Close() error {
-	defer b.release()
-	return b.ReadCloser.Close()
+	return resp, err
 }
