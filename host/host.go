@@ -21,10 +21,7 @@ type Host struct{ gateway *gateway.Gateway }
 // New validates c and loads the certificates, kubeconfigs and plugins that it
 // names. It listens on nothing and dials no cluster. Run or Close must follow.
 func New(c Config, options ...Option) (*Host, error) {
-	var opts gateway.Options
-	for _, option := range options {
-		option(&opts)
-	}
+	opts := gateway.Collect(options)
 	var g *gateway.Gateway
 	complete, err := prepare(c)
 	if err == nil {

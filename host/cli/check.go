@@ -28,7 +28,7 @@ serve does, and lists every mistake. It opens no port and dials nothing.`,
 		if err != nil {
 			return err
 		}
-		opts := gatewayOptions(options)
+		opts := gateway.Collect(options)
 		opts.Check, opts.Logger = true, newLogger(cmd.ErrOrStderr(), "text", slog.LevelWarn)
 		g, err := gateway.New(cmd.Context(), c, opts)
 		if err != nil {

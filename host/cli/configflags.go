@@ -8,9 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/policyhost/policyhost/host"
 	"github.com/policyhost/policyhost/host/internal/config"
-	"github.com/policyhost/policyhost/host/internal/gateway"
 )
 
 const keyAnnotation = "policyhost/key"
@@ -62,11 +60,4 @@ func (c *configFlags) locate(err error) error {
 		}
 	}
 	return errors.New(strings.Join(lines, "\n"))
-}
-
-func gatewayOptions(options []host.Option) (opts gateway.Options) {
-	for _, option := range options {
-		option(&opts)
-	}
-	return opts
 }

@@ -39,7 +39,7 @@ writes a kubeconfig whose holder alone may use it.`,
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		context.AfterFunc(ctx, stop) // the next signal has its default effect
-		s := &server{cmd: cmd, source: source, opts: gatewayOptions(options), hangUps: make(chan os.Signal, 1)}
+		s := &server{cmd: cmd, source: source, opts: gateway.Collect(options), hangUps: make(chan os.Signal, 1)}
 		signal.Notify(s.hangUps, syscall.SIGHUP)
 		defer signal.Stop(s.hangUps)
 		if source.file == "" {

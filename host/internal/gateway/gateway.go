@@ -7,47 +7,19 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"log/slog"
-	"net"
 	"net/http"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/utils/clock"
 
-	"github.com/policyhost/policyhost/host/internal/catalog"
 	"github.com/policyhost/policyhost/host/internal/config"
 	"github.com/policyhost/policyhost/host/internal/configsource"
 	"github.com/policyhost/policyhost/host/internal/policy"
 	"github.com/policyhost/policyhost/host/internal/proxy"
 )
-
-// Options are what a program, rather than a config file, can tell a gateway.
-// All are optional.
-type Options struct {
-	Logger *slog.Logger
-	Clock  clock.Clock
-	// Listener replaces the configured address. With NoListener there is neither.
-	Listener   net.Listener
-	NoListener bool
-	Registry   *prometheus.Registry
-	Modules    fs.FS
-	Extensions map[string]Extension // by cluster
-	// Lend makes certificate holders act with the host's credentials.
-	Lend bool
-	// Check loads everything without dialling or writing to the state folder.
-	// Such a gateway is not for running.
-	Check bool
-}
-
-// Extension is an embedder's own API groups in one cluster.
-type Extension struct {
-	Groups  *catalog.Registry
-	Handler http.Handler
-}
 
 type phase int32
 

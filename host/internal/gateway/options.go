@@ -1,0 +1,54 @@
+package gateway
+
+import (
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/utils/clock"
+
+	"github.com/policyhost/policyhost/host/internal/catalog"
+)
+
+// Options are what a program, rather than a config file, can tell a gateway.
+// All are optional.
+type Options struct {
+	Logger *slog.Logger
+	Clock  clock.Clock
+	// Listener replaces the configured address. With NoListener there is neither.
+	Listener   net.Listener
+	NoListener bool
+	Registry   *prometheus.Registry
+	Modules    fs.FS
+	Extensions map[string]Extension // by cluster
+	// Lend makes certificate holders act with the host's credentials.
+	Lend bool
+	// Check loads everything without dialling or writing to the state folder.
+	// Such a gateway is not for running.
+	Check bool
+}
+
+// Extension is an embedder's own API groups in one cluster.
+type Extension struct {
+	Groups  *catalog.Registry
+	Handler http.Handler
+}
+
+// Option is a change to Options that embedders can hold but not look into, so
+// that Options stays out of the public API. The zero value changes nothing.
+type Option struct{ change func(*Options) }
+
+// NewOption wraps change.
+func NewOption(change func(*Options)) Option { return Option{change} }
+
+// Collect applies options in order.
+func Collect(options []Option) (opts Options) {
+	for _, option := range options {
+		if option.change != nil {
+			option.change(&opts)
+		}
+	}
+	return opts
+}
