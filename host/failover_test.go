@@ -256,6 +256,14 @@ func TestABodyBeyondWhatIsHeldArrivesWhole(t *testing.T) {
 	}
 }
 
+func TestAGatewayThatStartsWithEveryServerDownSaysSo(t *testing.T) {
+	f := prepare(t, newer)
+	f.Server(0).Kill()
+	f.launch(f.listen())
+	f.awaitHealth(f.Server(0), false)
+	f.eventually("readiness names the cause", func() bool { return strings.Contains(fmt.Sprint(f.host.Ready()), "no backend is healthy") })
+}
+
 func TestOneServerRestartingNeverFailsTheGatewaysReadiness(t *testing.T) {
 	f := start(t, newer, newer)
 	asked, release := make(chan struct{}, 100), make(chan struct{})

@@ -135,10 +135,11 @@ func (s *Set) Ready() error {
 	}
 	snapshot := s.Snapshot()
 	switch {
+	// With no server to ask for leases, the start never settles.
+	case snapshot.Best >= LastResort && (snapshot.Settled || snapshot.probed):
+		return errors.New("no backend is healthy")
 	case !snapshot.Settled:
 		return errors.New("the first probes have not finished")
-	case snapshot.Best == LastResort || snapshot.Best == Excluded:
-		return errors.New("no backend is healthy")
 	}
 	return nil
 }

@@ -50,6 +50,7 @@ type Snapshot struct {
 	Settled bool
 	Origins map[schema.GroupVersion]catalog.Origin
 
+	probed       bool // every peer has been
 	originsEpoch uint64
 	ways         []*Backend // for the host's own requests, best first
 	replaced     chan struct{}
@@ -68,13 +69,13 @@ func (s *Snapshot) Source(group, version string) abi.Source {
 
 func (s *Snapshot) equal(o *Snapshot) bool {
 	return slices.Equal(s.Peers, o.Peers) && slices.Equal(s.ways, o.ways) &&
-		s.Settled == o.Settled && s.originsEpoch == o.originsEpoch
+		s.Settled == o.Settled && s.probed == o.probed && s.originsEpoch == o.originsEpoch
 }
 
 // build derives a snapshot. The caller holds s.mu.
 func (s *Set) build() *Snapshot {
 	now := s.opts.Clock.Now()
-	next := &Snapshot{Origins: s.origins, originsEpoch: s.originsEpoch, Settled: s.listed, ways: s.ways()}
+	next := &Snapshot{Origins: s.origins, originsEpoch: s.originsEpoch, Settled: s.listed, probed: true, ways: s.ways()}
 	backends := s.backends
 	direct := slices.ContainsFunc(backends, func(b *Backend) bool {
 		return b.origin == originConfig || (b.document != nil && b.gone(now) < retireAfter)
@@ -94,6 +95,7 @@ func (s *Set) build() *Snapshot {
 		if gone < forgetAfter {
 			p.Document, p.Known = b.document, b.known(now)
 		}
+		next.probed = next.probed && b.probed
 		next.Settled = next.Settled && b.probed && (!b.Ready() || b.current() || b.fetchErr != nil)
 		next.Peers = append(next.Peers, p)
 	}
