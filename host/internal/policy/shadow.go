@@ -64,7 +64,7 @@ func (s *shadow) status() *status.Shadow {
 	st.Disagreements, st.Examples = s.disagreements, slices.Clone(s.examples)
 	s.examplesMu.Unlock()
 	counts := s.counts()
-	st.Calls, st.Errors, st.LastError = counts.Calls, counts.Errors, counts.LastError
+	st.Calls, st.Errors, st.LastError, st.LastErrorTime = counts.Calls, counts.Errors, counts.LastError, counts.LastErrorTime
 	return st
 }
 

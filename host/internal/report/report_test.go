@@ -83,9 +83,12 @@ func TestALostConnectionIsAProblemUnlessItsCauseIsListed(t *testing.T) {
 func TestAPluginsFaultStopsBeingAProblem(t *testing.T) {
 	for age, want := range map[time.Duration]bool{time.Minute: true, time.Hour: false} {
 		host := statustest.Upgrade()
-		host.Policies["lease"] = status.Policy{Errors: 1, LastError: "one slow call", LastErrorTime: host.Time.Add(-age)}
-		if got := strings.Contains(Status(host, false), "one slow call"); got != want {
-			t.Errorf("after %s: listed is %v", age, got)
+		shadow := &status.Shadow{Errors: 1, LastError: "one trap", LastErrorTime: host.Time.Add(-age)}
+		host.Policies["lease"] = status.Policy{Errors: 1, LastError: "one slow call", LastErrorTime: host.Time.Add(-age), Shadow: shadow}
+		for _, fault := range []string{"one slow call", "one trap"} {
+			if got := strings.Contains(Status(host, false), fault); got != want {
+				t.Errorf("%s after %s: listed is %v", fault, age, got)
+			}
 		}
 	}
 }

@@ -178,11 +178,12 @@ func problems(h status.Host) *table {
 			add("cluster/"+c.Name, "not connected: "+reason)
 		}
 	}
+	recent := func(at time.Time) bool { return at.IsZero() || h.Time.Sub(at) < recentFault }
 	eachPolicy(h, func(name string, p status.Policy) {
-		if p.Resting || p.LastErrorTime.IsZero() || h.Time.Sub(p.LastErrorTime) < recentFault {
+		if p.Resting || recent(p.LastErrorTime) {
 			add("policy/"+name, p.LastError)
 		}
-		if p.Shadow != nil {
+		if p.Shadow != nil && recent(p.Shadow.LastErrorTime) {
 			add("shadow/"+name, p.Shadow.LastError)
 		}
 	})

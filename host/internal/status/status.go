@@ -158,6 +158,7 @@ type Shadow struct {
 	Calls         uint64         `json:"calls"`
 	Errors        uint64         `json:"errors"`
 	LastError     string         `json:"lastError,omitempty"`
+	LastErrorTime time.Time      `json:"lastErrorTime,omitzero"`
 	Dropped       uint64         `json:"dropped"`
 	Disagreements uint64         `json:"disagreements"`
 	Examples      []Disagreement `json:"examples,omitempty"`
